@@ -1,0 +1,8 @@
+"""`python -m cifar_jax COMMAND` is `cifar-jax COMMAND`."""
+
+import sys
+
+from cifar_jax.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

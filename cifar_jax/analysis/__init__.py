@@ -1,0 +1,1 @@
+"""Functions of arrays and of a forward pass."""

@@ -1,0 +1,68 @@
+"""Parse arguments and print. The work is in `workflows`.
+
+Each command is a module here with `add_arguments(parser)` and `run(args)`. It imports its workflow
+inside `run`, so that help and config errors never wait for JAX.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cifar_jax.console import printable
+from cifar_jax.errors import CifarJaxError, InputError
+
+COMMANDS = {
+    "train": "Train, pick the best validation epoch and test it once. Run again, it resumes.",
+    "predict": "Classify files, folders or archives of pictures.",
+    "evaluate": "Score a saved model, by default on validation.",
+    "summary": "List each layer's output size, parameters and FLOPs.",
+    "inspect": "Look at a data source: counts, samples, unreadable files, duplicates and leaks.",
+    "report": "Rebuild a run's report from its folder alone.",
+    "explain": "Show where the model looked.",
+    "robustness": "Measure accuracy under corruption, lighting, viewpoint and adversarial change.",
+    "audit": "Rank images by how likely their label is wrong.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except CifarJaxError as error:
+        print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _dispatch(argv: list[str]) -> None:
+    top = Parser(prog="cifar-jax", description="Train small image classifiers with JAX.")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, job in COMMANDS.items():
+        commands.add_parser(name, help=job)
+    name = top.parse_args(argv[:1] or ["--help"]).command
+
+    command = importlib.import_module(f"cifar_jax.cli.{name}")
+    parser = Parser(prog=f"cifar-jax {name}", description=COMMANDS[name], allow_abbrev=False)
+    command.add_arguments(parser)
+
+    from cifar_jax.cli.arguments import parse
+
+    args = parse(parser, argv[1:])
+
+    from cifar_jax.devices import tune_process
+
+    tune_process()
+    command.run(args)

@@ -1,0 +1,17 @@
+"""Configs: the keys, the recipes, overrides and checks. Nothing here imports JAX."""
+
+from ml_collections import ConfigDict
+
+from cifar_jax.config.checks import checked, flatten
+from cifar_jax.config.overrides import apply_overrides
+from cifar_jax.config.sources import default_config, get_config, recipe_names
+
+__all__ = [
+    "ConfigDict",
+    "apply_overrides",
+    "checked",
+    "default_config",
+    "flatten",
+    "get_config",
+    "recipe_names",
+]

@@ -1,0 +1,68 @@
+"""Refuse a bad config before any work starts."""
+
+import copy
+import difflib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from cifar_jax.config.key import Key
+from cifar_jax.config.keys import GROUP_KEYS, KEYS
+from cifar_jax.errors import InputError
+
+
+def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
+    """The values by dotted key. Tables such as `model.args` stay whole."""
+    flat = {}
+    for name, value in config.items():
+        path = prefix + name
+        value = value.to_dict() if isinstance(value, ConfigDict) else value
+        is_group = isinstance(value, dict) and path not in KEYS
+        flat |= flatten(value, f"{path}.") if is_group else {path: value}
+    return flat
+
+
+def require_known(path: str, keys: Mapping[str, Key] = KEYS, prefix: str = "") -> Key:
+    if path in keys:
+        return keys[path]
+    same_ending = [known for known in keys if known.endswith("." + path.rpartition(".")[2])]
+    near = same_ending or difflib.get_close_matches(path, keys, n=1)
+    advice = f"did you mean {prefix}{near[0]}?" if near else "docs/config.md lists them all"
+    raise InputError(f"unknown config key {prefix}{path}; {advice}")
+
+
+def checked(config: ConfigDict) -> ConfigDict:
+    """A private copy of `config`, which is known to be complete and valid."""
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"expected a config from get_config(), not {type(config).__name__}")
+    flat = flatten(config)
+    _check_values(flat, KEYS)
+    if missing := KEYS.keys() - flat.keys():
+        raise InputError(f"the config lacks {min(missing)}; start from get_config() of a recipe")
+    for name, group in flat["optimizer.groups"].items():
+        prefix = f"optimizer.groups.{name}."
+        if not isinstance(group, dict) or "match" not in group:
+            raise InputError(f"{prefix}match is missing; a group must say which parameters it has")
+        _check_values(group, GROUP_KEYS, prefix)
+        _check_pattern(f"{prefix}match", group["match"])
+    _check_pattern("model.freeze", config.model.freeze or "")
+    if (config.optimizer.schedule_epochs or 0) and config.train.epochs != "auto":
+        if config.optimizer.schedule_epochs < config.train.epochs:
+            raise InputError("optimizer.schedule_epochs must be at least train.epochs")
+    return copy.deepcopy(config)
+
+
+def _check_values(values: Mapping[str, Any], keys: Mapping[str, Key], prefix: str = "") -> None:
+    for path, value in values.items():
+        kind = require_known(path, keys, prefix).kind
+        if not kind.accepts(value):
+            raise InputError(f"{prefix}{path} is {value!r}; it must be {kind.words}")
+
+
+def _check_pattern(path: str, pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise InputError(f"{path} is not a regular expression: {error}") from error

@@ -1,0 +1,49 @@
+"""Overrides as typed on the command line: `train.epochs` and the text after its `=`."""
+
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from cifar_jax.config.checks import require_known
+from cifar_jax.config.key import TABLE, Kind
+from cifar_jax.config.keys import KEYS
+
+WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
+    if overrides.get("model.name", config.model.name) != config.model.name:
+        config.model.args = {}  # they were the other network's
+    tables = tuple(f"{path}." for path, key in KEYS.items() if key.kind is TABLE)
+    for path, text in overrides.items():
+        if path.startswith(tables):
+            _set_inside_table(config, path, _literal(text))
+        else:
+            config[path] = _value(text, require_known(path).kind)
+
+
+def _set_inside_table(config: ConfigDict, path: str, value: Any) -> None:
+    *parents, name = path.split(".")
+    for parent in parents:
+        if not isinstance(config.get(parent), ConfigDict):
+            config[parent] = ConfigDict(type_safe=False)
+        config = config[parent]
+    with config.ignore_type():
+        config[name] = value
+
+
+def _literal(text: str) -> Any:
+    if text.lower() in WORDS:
+        return WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _value(text: str, kind: Kind) -> Any:
+    """The first reading that the key accepts: a folder named 2024 stays text."""
+    literal = _literal(text)
+    return next((value for value in (literal, text, (literal,)) if kind.accepts(value)), literal)

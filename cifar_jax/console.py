@@ -1,0 +1,25 @@
+"""Notices and progress. Both go to standard error, which leaves standard output to results."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file or class name cannot steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def notice(message: str) -> None:
+    """Print one line, above any progress bar."""
+    from tqdm import tqdm
+
+    tqdm.write(printable(message), file=sys.stderr)
+
+
+def progress(items: Iterable[Any] | None = None, **options: Any) -> Any:
+    """A tqdm bar, drawn only for people: in a terminal or a notebook, and after half a second."""
+    from tqdm import tqdm
+
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(items, file=sys.stderr, disable=not watched, delay=0.5, leave=False, **options)

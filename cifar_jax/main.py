@@ -1,0 +1,8 @@
+"""`python -m cifar_jax.main` is `cifar-jax train`."""
+
+import sys
+
+from cifar_jax.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

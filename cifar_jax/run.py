@@ -1,0 +1,81 @@
+"""The run folder: what is where. docs/run-folder.md describes each file."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cifar_jax.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def check_format(version: object, path: Path) -> None:
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this cifar-jax reads format {FORMAT_VERSION}; "
+            "upgrade cifar-jax"
+        )
+
+
+@dataclass(frozen=True)
+class Run:
+    """The paths of one run. Nothing inside names the folder, so it can be moved or copied."""
+
+    root: Path
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> Self:
+        """An existing run."""
+        run = cls(Path(folder))
+        if not run.config.is_file():
+            raise InputError(f"{folder} is not a run folder; give the folder that `train` printed")
+        return run
+
+    @property
+    def config(self) -> Path:
+        return self.root / "config.json"
+
+    @property
+    def environment(self) -> Path:
+        return self.root / "environment.json"
+
+    @property
+    def data(self) -> Path:
+        return self.root / "data.json"
+
+    @property
+    def history(self) -> Path:
+        return self.root / "history.csv"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.json"
+
+    @property
+    def predictions(self) -> Path:
+        return self.root / "predictions.csv"
+
+    @property
+    def model(self) -> Path:
+        return self.root / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.root / "checkpoints"
+
+    @property
+    def analysis(self) -> Path:
+        return self.root / "analysis"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.root / "tensorboard"
+
+    @property
+    def figures(self) -> Path:
+        return self.root / "figures"
+
+    @property
+    def report(self) -> Path:
+        return self.root / "report.html"

@@ -1,0 +1,1 @@
+"""The state, the step, the optimisers, the loop and its checkpoints."""
