@@ -1,0 +1,80 @@
+"""Whether confidence can be believed, and the one number that mends it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from cifar_jax.errors import CifarJaxError
+
+BINS = 15
+TEMPERATURE_RANGE = (0.01, 100.0)
+BISECTIONS = 24  # narrows that range to a relative 1e-6
+
+
+def log_probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    """log softmax(logits / temperature), in float64."""
+    if not np.isfinite(logits).all():
+        raise CifarJaxError("the model's outputs are not finite; train with a lower learning rate")
+    shifted = (np.asarray(logits, np.float64) - logits.max(axis=1, keepdims=True)) / temperature
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    return np.exp(log_probabilities(logits, temperature))
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The T for which softmax(logits / T) explains the labels best (Guo et al., 2017).
+
+    With no mistake among the n images, the likelihood would send T to 0 and every confidence to
+    100%. So, as in Platt scaling, each label is trusted only (n + 1) / (n + 2): ten right answers
+    earn about 92%, and on thousands of images the doubt is too small to matter.
+    """
+    count, classes = logits.shape
+    if count == 0 or not np.ptp(logits, axis=1).any():
+        return 1.0  # nothing to learn from
+    scores = log_probabilities(logits)
+    right = scores[np.arange(count), labels]
+    wrong = (scores.sum(axis=1) - right) / (classes - 1)
+    doubt = 1 / (count + 2)
+    observed = np.mean((1 - doubt) * right + doubt * wrong)
+
+    # The loss is convex in 1 / T, and least where the expected score equals the observed one.
+    low, high = TEMPERATURE_RANGE
+    for _ in range(BISECTIONS):
+        middle = math.sqrt(low * high)
+        expected = (probabilities(scores, middle) * scores).sum(axis=1).mean()
+        low, high = (middle, high) if expected > observed else (low, middle)
+    return math.sqrt(low * high)
+
+
+class Reliability(NamedTuple):
+    """One entry for each confidence bin that holds an image."""
+
+    count: np.ndarray
+    confidence: np.ndarray
+    accuracy: np.ndarray
+
+    @property
+    def ece(self) -> float:
+        """Expected calibration error: how far confidence is from accuracy, over all images."""
+        return float(np.average(np.abs(self.accuracy - self.confidence), weights=self.count))
+
+
+def reliability(confidence: np.ndarray, correct: np.ndarray, bins: int = BINS) -> Reliability:
+    """Equal-width bins. The last is closed, or a confidence of exactly 1 would be lost."""
+    place = np.minimum((confidence * bins).astype(int), bins - 1)
+    _, place, count = np.unique(place, return_inverse=True, return_counts=True)
+    return Reliability(
+        count, np.bincount(place, confidence) / count, np.bincount(place, correct) / count
+    )
+
+
+def answered_above(
+    confidence: np.ndarray, correct: np.ndarray, thresholds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each threshold, how many images reach it, and how many of those are right."""
+    order = np.argsort(-confidence)
+    answered = np.searchsorted(-confidence[order], -thresholds, side="right")
+    return answered, np.concatenate([[0], np.cumsum(correct[order])])[answered]
