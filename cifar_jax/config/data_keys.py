@@ -19,6 +19,28 @@ DATA_KEYS = {
         optional(either(whole(1, 1024), several(whole(1, 1024), 2))),
         "A side, or height and width. None keeps small images as they are and fits photos.",
     ),
+    "max_image_size": Key(
+        (64, 128),
+        either(whole(8, 1024), several(whole(8, 1024), 2)),
+        "The largest side chosen for photos; or two, for a CPU and for an accelerator.",
+    ),
+    "min_image_size": Key(
+        1, whole(1, 1024), "Without `image_size`, enlarge pictures to this side."
+    ),
+    "resize": Key(
+        "stretch",
+        one_of("stretch", "crop", "pad"),
+        "Fit a picture of another shape by stretching it, cropping its middle, or adding black.",
+    ),
+    "channels": Key(
+        None, optional(one_of(1, 3)), "1 is grey and 3 is colour. None follows the pictures."
+    ),
+    "file_column": Key(None, optional(TEXT), "The label table's column of file names."),
+    "label_column": Key(None, optional(TEXT), "Its column of labels."),
+    "group_column": Key(None, optional(TEXT), "Its column of groups that no split may cut."),
+    "record_shape": Key(
+        (64, 64, 3), several(whole(1, 1024), 3), "A record's height, width and channels."
+    ),
     "val_fraction": Key(0.1, FRACTION, "The share cut for validation, unless the data brings one."),
     "train_limit": Key(None, optional(whole(1)), "Train on a stratified subset of this size."),
     "label_noise": Key(0.0, PROBABILITY, "The share of training labels redrawn over all classes."),

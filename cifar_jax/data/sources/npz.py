@@ -1,0 +1,91 @@
+"""NumPy archives with `x_train`, `y_train`, and optionally `x_val`, `x_test` and `classes`."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from cifar_jax.data.listing import stamp
+from cifar_jax.data.source import SPLIT_WORDS, Part, Source, some
+from cifar_jax.errors import InputError
+
+
+def read(path: Path) -> Source:
+    version = stamp([path.resolve()])
+    arrays = _arrays(path)
+    classes = _classes(arrays.get("classes"), path)
+    parts = {}
+    for split, words in SPLIT_WORDS.items():
+        for x, y in ((f"x_{word}", f"y_{word}") for word in words):
+            if x not in arrays and y not in arrays:
+                continue
+            if x not in arrays or y not in arrays or split in parts:
+                raise InputError(f"{path} needs one pair such as {x} and {y} for its {split} split")
+            images = _images(arrays[x], f"{x} in {path}")
+            labels = _labels(arrays[y], len(images), classes, f"{y} in {path}")
+            parts[split] = Part(images, labels, version)
+    if not parts:
+        raise InputError(f"{path} has no x_train and y_train; its arrays are {some(arrays)}")
+    return Source(parts, classes)
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return {name.lower(): np.asarray(archive[name]) for name in archive.files}
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit in memory; use a record file or a folder") from error
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        cause = "it holds Python objects, which could run code" if "pickle" in str(error) else error
+        raise InputError(
+            f"cannot read {path} ({cause}); save plain arrays with np.savez"
+        ) from error
+
+
+def _classes(names: np.ndarray | None, path: Path) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    if names.ndim != 1 or len(set(names.tolist())) != len(names) or not len(names):
+        raise InputError(f"classes in {path} must be a list of different names")
+    return tuple(_text(names).tolist())
+
+
+def _images(images: np.ndarray, where: str) -> np.ndarray:
+    if images.dtype != np.uint8:
+        raise InputError(f"{where} is {images.dtype}; scale it to 0..255 and save it as uint8")
+    shaped = images[..., None] if images.ndim == 3 else images
+    if shaped.ndim != 4 or shaped.shape[3] > 4 or 0 in shaped.shape[1:]:
+        raise InputError(
+            f"{where} has the shape {images.shape}; it must be (images, height, width) or "
+            "(images, height, width, channels), with the channels last"
+        )
+    return shaped
+
+
+def _labels(
+    labels: np.ndarray, count: int, classes: tuple[str, ...] | None, where: str
+) -> np.ndarray:
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{where} has the shape {labels.shape}; it needs one label for each of {count:,} images"
+        )
+    labels = labels.reshape(count)
+    if labels.dtype.kind in "US" or not count:
+        return _text(labels)
+    if labels.dtype.kind not in "iub":
+        raise InputError(f"{where} is {labels.dtype}; labels must be whole numbers or text")
+    labels = labels.astype(np.int64)
+    if labels.min() < 0:
+        raise InputError(f"the label {labels.min()} of {where} is out of range; count from 0")
+    if classes is None:
+        return labels
+    if labels.max() >= len(classes):
+        raise InputError(
+            f"the label {labels.max()} of {where} is out of range for its {len(classes)} classes"
+        )
+    return np.array(classes)[labels]
+
+
+def _text(names: np.ndarray) -> np.ndarray:
+    return np.char.decode(names, errors="replace") if names.dtype.kind == "S" else names.astype(str)

@@ -1,0 +1,106 @@
+"""Seeded, stratified cuts that keep groups whole; subsets; label noise."""
+
+from collections import Counter
+
+import numpy as np
+
+TEST_FRACTION = 0.1  # of data that brings no splits
+
+
+def lottery(hashes: np.ndarray, seed: int, purpose: int) -> np.ndarray:
+    """A random ticket for each picture, from its content.
+
+    So adding or renaming a few files leaves nearly every other picture in the split it was in.
+    """
+    tickets = hashes ^ np.random.SeedSequence([seed, purpose]).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
+        tickets = (tickets ^ (tickets >> np.uint64(shift))) * np.uint64(factor)
+    return tickets
+
+
+def held_out(
+    labels: np.ndarray, groups: np.ndarray, tickets: np.ndarray, fraction: float, spare: int = 1
+) -> np.ndarray:
+    """A mask of about `fraction` of each class, which cuts through no group.
+
+    Each class gives at least one picture if it can do so and still keep `spare`.
+    """
+    counts = np.bincount(labels)
+    most = np.maximum(counts - spare, 0)
+    wanted = np.minimum(np.maximum(_shares(counts, round(fraction * len(labels))), 1), most)
+    alone = np.bincount(groups)[groups] == 1
+
+    # Groups give their share as nearly as they can, and single pictures make up the rest.
+    mask = np.zeros(len(labels), bool)
+    grouped = np.flatnonzero(~alone)
+    share = wanted * np.bincount(labels[grouped], minlength=len(counts)) / np.maximum(counts, 1)
+    mask[grouped] = _whole_groups(labels[grouped], groups[grouped], tickets[grouped], share, most)
+    missing = wanted - np.bincount(labels[mask], minlength=len(counts))
+    mask[alone] = _ranks(labels[alone], tickets[alone]) < missing[labels[alone]]
+    return mask
+
+
+def subset(labels: np.ndarray, tickets: np.ndarray, size: int) -> np.ndarray:
+    """A mask of exactly `size` pictures, in the classes' proportions and with every class."""
+    counts = np.bincount(labels)
+    wanted = _shares(counts, size)
+    for absent in np.flatnonzero((wanted == 0) & (counts > 0)):
+        wanted[wanted.argmax()] -= 1
+        wanted[absent] = 1
+    return _ranks(labels, tickets) < wanted[labels]
+
+
+def noisy(labels: np.ndarray, classes: int, share: float, seed: int) -> np.ndarray:
+    """`share` of the labels redrawn over all classes; some draw the class they had."""
+    random = np.random.RandomState(seed)  # unlike Generator's, its streams never change
+    chosen = random.permutation(len(labels))[: round(share * len(labels))]
+    labels = labels.copy()
+    labels[chosen] = random.randint(classes, size=len(chosen), dtype=np.int32)
+    return labels
+
+
+def _shares(counts: np.ndarray, total: int) -> np.ndarray:
+    """Whole numbers that sum to `total`, in proportion to `counts`, by largest remainder."""
+    shares, remainders = np.divmod(counts.astype(np.int64) * total, counts.sum())
+    shares[np.argsort(-remainders, kind="stable")[: total - shares.sum()]] += 1
+    return shares
+
+
+def _ranks(labels: np.ndarray, tickets: np.ndarray) -> np.ndarray:
+    """Each picture's place in its class, by ticket."""
+    order = np.lexsort((tickets, labels))
+    ranks = np.empty(len(labels), np.int64)
+    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return ranks
+
+
+def _whole_groups(
+    labels: np.ndarray,
+    groups: np.ndarray,
+    tickets: np.ndarray,
+    wanted: np.ndarray,
+    most: np.ndarray,
+) -> np.ndarray:
+    """Take groups in random order, each if it brings the classes nearer to `wanted`."""
+    contents: dict[int, Counter[int]] = {}
+    for group, label in zip(groups.tolist(), labels.tolist(), strict=True):
+        contents.setdefault(group, Counter())[label] += 1
+    # One ticket a group. With its lowest, large groups would always come first.
+    names, firsts = np.unique(groups, return_index=True)
+    order = names[np.argsort(tickets[firsts], kind="stable")].tolist()
+    goal, limit, have, taken = wanted.tolist(), most.tolist(), Counter[int](), set()
+
+    def take(group: int) -> None:
+        if all(have[label] + n <= limit[label] for label, n in contents[group].items()):
+            have.update(contents[group])
+            taken.add(group)
+
+    for group in order:
+        # The change in the squared distance to the goal.
+        if sum(n * (n + 2 * (have[c] - goal[c])) for c, n in contents[group].items()) <= 0:
+            take(group)
+    # Where every group is too large, overshooting is better than leaving a class unmeasured.
+    for group in sorted(order, key=lambda group: contents[group].total()):
+        if any(goal[label] >= 1 and not have[label] for label in contents[group]):
+            take(group)
+    return np.isin(groups, list(taken))
