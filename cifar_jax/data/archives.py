@@ -74,7 +74,7 @@ def unpacked(archive: Path) -> Path:
 
 
 def _zip_entries(archive: Path, file: IO[bytes]) -> Iterator[Entry]:
-    with zipfile.ZipFile(file) as opened:
+    with zipfile.ZipFile(file, metadata_encoding="utf-8") as opened:
         files = sorted(opened.infolist(), key=lambda info: info.filename.split("/"))
         entries = (
             (info.filename, info.file_size, partial(opened.open, info))

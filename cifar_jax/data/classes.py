@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cifar_jax.console import notice
 from cifar_jax.data.source import natural_order, some
 from cifar_jax.errors import InputError
 
@@ -12,7 +13,8 @@ def training_classes(
     labels: np.ndarray, listed: Sequence[str] | None, name: str
 ) -> tuple[str, ...]:
     """The classes in the source's own order, or else those of the training labels, sorted."""
-    found = np.unique(labels).tolist()
+    values, counts = np.unique(labels, return_counts=True)
+    found = values.tolist()
     if len(found) < 2:
         raise InputError(
             f"{name} has only one class to train on, {some(found)}; a classifier needs two or more"
@@ -22,6 +24,8 @@ def training_classes(
             f"the label {found[-1]} in {name} is out of range, as there are only {len(found)} "
             "different labels; correct it, or number the classes from 0"
         )
+    if 0 < (counts == 1).sum() < len(found):
+        notice(f"the class {some(values[counts == 1])} has only one image; is it a mistake?")
     return tuple(listed or natural_order(map(str, found)))
 
 

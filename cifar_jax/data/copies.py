@@ -7,9 +7,10 @@ import numpy as np
 THUMBNAIL_SHAPE = (12, 12, 3)
 
 # Two thumbnails show one picture if their root-mean-square difference is under both of these.
-MAX_DIFFERENCE = 5.0  # in levels of 255
+MAX_DIFFERENCE = 6.0  # in levels of 255
 MAX_SHARE_OF_CONTRAST = 0.12  # so that faint, flat or mostly blank pictures must match closely
-MAX_COPIES = 20  # more that look alike are a kind of picture, like a fixed camera's, not copies
+# From RGB to brightness and two colour differences. Those count for less, since JPEG blurs them.
+AS_SEEN = np.array([[0.3, 0.15, 0], [0.6, -0.15, -0.15], [0.1, 0, 0.15]], np.float32)
 
 # Comparing every pair would take hours for 500,000 pictures. Instead each gets several short
 # codes, on which near copies very likely agree (Charikar's random hyperplanes, 2002), and is
@@ -18,13 +19,18 @@ CODES, CODE_BITS, NEIGHBOURS = 12, 20, 2
 BLOCK = 8192  # rows in memory at once
 
 
-def copy_groups(hashes: np.ndarray, thumbnails: np.ndarray | None) -> np.ndarray:
+def copy_groups(
+    hashes: np.ndarray, labels: np.ndarray, thumbnails: np.ndarray | None
+) -> np.ndarray:
     """For each picture, the place of the first one that it is a copy of; or its own."""
     _, firsts, inverse = np.unique(hashes, return_index=True, return_inverse=True)
     if thumbnails is not None:
         flat = thumbnails.reshape(len(thumbnails), math.prod(THUMBNAIL_SHAPE))
         alike = connected(len(hashes), _near_pairs(flat, firsts))[firsts]
-        firsts = np.where(np.bincount(alike)[alike] <= MAX_COPIES, alike, firsts)
+        # If most of a class looks alike, as from a fixed camera, that is its look and not copying.
+        _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        are_copies = np.bincount(alike)[alike] <= np.maximum(sizes[classes[alike]] / 2, 2)
+        firsts = np.where(are_copies, alike, firsts)
     return firsts[inverse]
 
 
@@ -70,9 +76,10 @@ def _codes(flat: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    difference = np.sqrt(np.square(first.astype(np.int32) - second).mean(axis=1))
-    alike = difference < MAX_DIFFERENCE
-    pixels = first[alike].reshape(-1, math.prod(THUMBNAIL_SHAPE[:2]), 3)
-    contrast = np.sqrt(pixels.var(axis=1).mean(axis=1))
-    alike[alike] = difference[alike] < MAX_SHARE_OF_CONTRAST * contrast
-    return alike
+    first, second = (
+        (flat.reshape(-1, 3) @ AS_SEEN).reshape(-1, math.prod(THUMBNAIL_SHAPE[:2]), 3)
+        for flat in (first, second)
+    )
+    difference = np.sqrt(np.square(first - second).sum(axis=(1, 2)) / first.shape[1])
+    contrast = np.sqrt(((first + second) / 2)[..., 0].var(axis=1))
+    return difference < np.minimum(MAX_DIFFERENCE, MAX_SHARE_OF_CONTRAST * contrast)

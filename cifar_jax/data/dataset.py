@@ -31,7 +31,7 @@ class Split:
 
     def without(self, hashes: np.ndarray) -> Self:
         """The images that are none of those with these hashes."""
-        return self.take(~np.isin(self.hashes, hashes).any(axis=1))
+        return self.take(np.flatnonzero(~np.isin(self.hashes, hashes).any(axis=1)))
 
     @cached_property
     def fingerprint(self) -> str:

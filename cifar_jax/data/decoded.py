@@ -40,7 +40,7 @@ class Decoded:
     @cached_property
     def copies(self) -> np.ndarray:
         """For each row of the store, a value that its copies in this part share."""
-        return copy_groups(self.store.hashes, self.store.thumbnails)
+        return copy_groups(self.store.hashes, self.part.labels, self.store.thumbnails)
 
     @cached_property
     def inseparable(self) -> np.ndarray:
@@ -57,7 +57,7 @@ def decoded_parts(source: Source, name: str, shape: Shape, resize: str) -> dict[
     def store(split: str, part: Part) -> Store:
         if source.published and getattr(part.pictures, "shape", ())[1:] == shape:
             return stored_as_is(part.pictures)
-        home = name if source.published else Path(name).expanduser().resolve()
+        home = Path(name).resolve() if Path(name).exists() else name
         made = stored(f"{home} {split}", part, shape, resize)
         return dataclasses.replace(made, thumbnails=None) if source.published else made
 
@@ -70,7 +70,8 @@ def copies_across(parts: dict[str, Decoded]) -> dict[str, np.ndarray]:
         return {name: part.copies for name, part in parts.items()}
     hashes = [part.store.hashes for part in parts.values()]
     small = [part.store.thumbnails for part in parts.values() if part.store.thumbnails is not None]
-    groups = copy_groups(np.concatenate(hashes), np.concatenate(small) if small else None)
+    labels = np.concatenate([part.part.labels for part in parts.values()])
+    groups = copy_groups(np.concatenate(hashes), labels, np.concatenate(small) if small else None)
     return dict(zip(parts, np.split(groups, np.cumsum(list(map(len, hashes)))[:-1]), strict=True))
 
 

@@ -35,10 +35,10 @@ UPRIGHTING = {  # by EXIF orientation
 
 def decode(picture: Picture, image_shape: Sequence[int], resize: str) -> np.ndarray:
     """uint8 (height, width, channels). `resize` is `stretch`, `crop` or `pad`."""
-    is_pixels = isinstance(picture, np.ndarray) and picture.dtype == np.uint8
-    if is_pixels and np.shape(picture) == tuple(image_shape):
-        return np.asarray(picture)
-    return fitted(upright(picture, max(image_shape[:2])), image_shape, resize)
+    shape = tuple(image_shape)
+    if isinstance(picture, np.ndarray) and picture.dtype == np.uint8 and picture.shape == shape:
+        return picture
+    return fitted(upright(picture, max(shape[:2])), shape, resize)
 
 
 def upright(picture: Picture, side: int = 0) -> Image.Image:

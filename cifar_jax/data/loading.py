@@ -1,5 +1,6 @@
 """From a source to a data set: decode, match the classes, cut the splits, and note the faults."""
 
+import copy
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,8 @@ def load_dataset(data: ConfigDict, accelerator: bool = False, *, strict: bool = 
     main = next(iter(source.parts))
     if main not in ("train", UNSPLIT):
         raise InputError(f"{data.source} has no training split, only {' and '.join(source.parts)}")
+    if data.group_column and source.parts[main].groups is None:
+        raise InputError(f"data.group_column is set, but {data.source} is not a label table")
     parts = _decoded_at_chosen_shape(source, main, data, accelerator)
     skipped = report_skipped(source, parts, data.source, strict)
     classes = training_classes(parts[main].labels, source.classes, data.source)
@@ -34,6 +37,8 @@ def load_dataset(data: ConfigDict, accelerator: bool = False, *, strict: bool = 
 
     splits = _cut(given, parts[main], data)
     facts: dict[str, Any] = {"skipped": skipped, **_overlaps(splits, given, parts)}
+    if source.layout:
+        facts["layout"] = source.layout
     if data.train_limit is not None:
         splits["train"] = _limited(splits["train"], data.train_limit, data.split_seed)
     if data.label_noise:
@@ -48,6 +53,8 @@ def load_for_model(
     data: ConfigDict, classes: Sequence[str], image_shape: Sequence[int], resize: str
 ) -> Dataset:
     """The source's own splits, or the one split `all`, as a saved model takes them."""
+    data = copy.deepcopy(data)
+    data.group_column = None  # nothing is cut here, so a table need not have it
     source = open_source(data)
     height, width, channels = image_shape
     parts = decoded_parts(source, data.source, (height, width, channels), resize)
@@ -126,10 +133,11 @@ def _overlaps(
     groups = [copies[name if name in given else main][split.rows] for name, split in splits.items()]
     found = overlaps(splits, np.concatenate(groups))
     for kind, words in (
-        ("leaks", "held-out images repeat an image of another split"),
-        ("conflicts", "images repeat an image of another class"),
+        ("leaks", "held-out images that repeat one of another split"),
+        ("conflicts", "images that repeat one of another class"),
     ):
         if found[kind]["count"]:
             first, second = found[kind]["examples"][0]
-            notice(f"{found[kind]['count']:,} {words} ({second} is {first}); see `inspect`")
+            count = found[kind]["count"]
+            notice(f"{words}: {count:,}, such as '{second}' and '{first}'; `inspect` shows more")
     return found

@@ -1,10 +1,16 @@
 """Map a function over jobs on all cores, in order, and only a little ahead of the consumer."""
 
 import itertools
+import os
+import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from cifar_jax.errors import CifarJaxError
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -27,8 +33,9 @@ def mapped(
     import loky
 
     cores = loky.cpu_count()
-    pool: Executor
-    pool = loky.ProcessPoolExecutor(cores) if processes and cores > 1 else ThreadPoolExecutor(cores)
+    pool: Executor = ThreadPoolExecutor(cores)
+    if processes and cores > 1:
+        pool = loky.ProcessPoolExecutor(cores, initializer=_follow, initargs=(os.getpid(),))
     pending: deque[Future[Result]] = deque()
     try:
         for job in itertools.chain(first, jobs):
@@ -37,7 +44,22 @@ def mapped(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except BrokenExecutor as error:
+        raise CifarJaxError("a decoding process was killed, perhaps for lack of memory") from error
     finally:
         for future in pending:
             future.cancel()
         pool.shutdown()
+
+
+def _follow(parent: int) -> None:
+    """In a worker: leave Ctrl-C to the parent, and do not outlive it if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()

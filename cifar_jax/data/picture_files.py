@@ -40,6 +40,8 @@ def opened(picture: str | os.PathLike[str] | bytes) -> Iterator[ImageFile.ImageF
                 f"it has {image.width} x {image.height} pixels, and the limit is "
                 f"{MAX_PIXELS // 10**6} million; shrink it"
             )
+        if image.format == "PNG" and "transparency" in image.info:
+            _rescale_clear_colour(image)
         yield image
 
 
@@ -68,6 +70,15 @@ def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
                 if name != "Avif":  # which shares a signature with HEIF
                     raise ValueError(f"its header is damaged ({error})") from error
     raise ValueError("it is not a JPEG, PNG, BMP, GIF, WebP, TIFF, PPM, AVIF or HEIC picture")
+
+
+def _rescale_clear_colour(png: ImageFile.ImageFile) -> None:
+    """Pillow brings these depths to 8 bits, but not the one colour that is marked transparent."""
+    depth, colour = png.tile[0].args, png.info["transparency"]
+    if depth == "RGB;16B":
+        png.info["transparency"] = tuple(value >> 8 for value in colour)
+    elif depth in ("L;2", "L;4") and colour < 16:
+        png.info["transparency"] = colour * (85 if depth == "L;2" else 17)
 
 
 @cache

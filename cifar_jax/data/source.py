@@ -1,11 +1,16 @@
 """What a source holds, before any picture is decoded or any split is cut."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+
+from cifar_jax.data.listing import stamp
+from cifar_jax.errors import InputError
 
 UNSPLIT = "all"  # the one part of a source that brings no splits
 
@@ -14,17 +19,27 @@ SPLIT_WORDS = {
     "validation": ("val", "valid", "validation", "validate", "dev"),
     "test": ("test", "testing"),
 }
+FILLER_WORDS = {"", "data", "images", "imgs", "photos", "pictures", "split"}
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
     """One of the source's own splits."""
 
-    pictures: Any  # has a length, and its slices hold paths or uint8 arrays
+    pictures: Any  # has a length, and its slices hold paths, bytes or uint8 arrays
     labels: np.ndarray  # class names, or whole numbers where the source has no names
     stamp: str  # changes whenever a picture may have
     paths: np.ndarray | None = None  # relative to the source, for pictures that are files
     groups: np.ndarray | None = None  # pictures that share a value must share a split
+
+    @classmethod
+    def of_files(
+        cls, root: Path, paths: list[str], labels: list[str], groups: list[str] | None = None
+    ) -> Self:
+        home = str(root.resolve())
+        files = [os.path.join(home, path) for path in paths]  # noqa: PTH118 (much faster)
+        named = None if groups is None else np.array(groups)
+        return cls(files, np.array(labels), stamp(files), np.array(paths), named)
 
     @property
     def ids(self) -> np.ndarray:
@@ -37,14 +52,35 @@ class Source:
     parts: dict[str, Part]  # any of `train`, `validation` and `test`, or UNSPLIT alone
     classes: tuple[str, ...] | None = None  # if the source lists them itself
     skipped: list[dict[str, str]] = field(default_factory=list)  # each a `path` and a `reason`
-    published: bool = False  # a benchmark set: kept at its size, and not searched for near copies
+    layout: str = ""  # how the files were understood, in words
+    published: bool = False  # a benchmark set, which is not searched for near copies
 
 
-def split_named(name: str) -> str | None:
-    """The split that a name such as `Train`, `seg_test` or `validation set` stands for."""
-    words = {word.removesuffix("set") for word in re.findall(r"[a-z]+", name.lower())}
+def words_of(name: str) -> list[str]:
+    """`train_labels`, `TrainLabels` and `Train labels 2` are all train, labels."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def split_named(name: str, only: bool = False) -> str | None:
+    """The split that `Train`, `valset` or `tux_test` names. With `only`, `test tube` names none."""
+    words = {word.removesuffix("set") for word in words_of(name)} - FILLER_WORDS
     found = [split for split, spellings in SPLIT_WORDS.items() if words.intersection(spellings)]
-    return found[0] if len(found) == 1 else None
+    return found[0] if len(found) == 1 and not (only and len(words) > 1) else None
+
+
+def one_for_each_split(names: Iterable[str], where: object) -> dict[str, str]:
+    """These files or folders by the split that each is named for; UNSPLIT if it is alone."""
+    by_split: dict[str, list[str]] = {}
+    for name in names:
+        by_split.setdefault(split_named(name) or UNSPLIT, []).append(name)
+    rivals = next((names for names in by_split.values() if len(names) > 1), None)
+    if rivals or (UNSPLIT in by_split and len(by_split) > 1):
+        rivals = rivals or [names[0] for names in by_split.values()]
+        raise InputError(
+            f"the layout of {where} is ambiguous: it has {some(rivals)}; give one of them as the "
+            "source, or keep one each for train, val and test"
+        )
+    return {split: name for split, (name,) in by_split.items()}
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cifar_jax.data.archives import unpacked
 from cifar_jax.data.listing import stamp
 from cifar_jax.data.source import Part, Source
 from cifar_jax.data.sources.cifar_pickles import read_pickle
@@ -64,12 +65,11 @@ def read_named(name: str) -> Source:
     if source := read_folder(home, cifar):
         return source
 
-    from cifar_jax.data.archives import unpacked
-    from cifar_jax.data.download import download
-
     archives = [home / f"{cifar.stem}-{edition}.tar.gz" for edition in ("binary", "python")]
     archive = next((path for path in archives if path.is_file()), archives[0])
     if not archive.is_file():
+        from cifar_jax.data.download import download
+
         host = os.environ.get("CIFAR_JAX_MIRROR") or HOME
         download(f"{host.rstrip('/')}/{archive.name}", archive, cifar.size, cifar.sha256)
     if source := read_folder(unpacked(archive), cifar):

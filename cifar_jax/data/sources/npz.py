@@ -55,10 +55,10 @@ def _images(images: np.ndarray, where: str) -> np.ndarray:
     if images.dtype != np.uint8:
         raise InputError(f"{where} is {images.dtype}; scale it to 0..255 and save it as uint8")
     shaped = images[..., None] if images.ndim == 3 else images
-    if shaped.ndim != 4 or shaped.shape[3] > 4 or 0 in shaped.shape[1:]:
+    if shaped.ndim != 4 or shaped.shape[3] not in (1, 3) or 0 in shaped.shape[1:]:
         raise InputError(
             f"{where} has the shape {images.shape}; it must be (images, height, width) or "
-            "(images, height, width, channels), with the channels last"
+            "(images, height, width, channels), with 1 or 3 channels last"
         )
     return shaped
 
