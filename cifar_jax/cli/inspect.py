@@ -1,0 +1,61 @@
+"""`cifar-jax inspect SOURCE`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from cifar_jax.cli.arguments import add_config, add_format, print_json, print_table
+from cifar_jax.console import printable
+from cifar_jax.errors import InputError
+
+FINDINGS = {
+    "duplicates": "Duplicates (images that repeat one in their own split)",
+    "leaks": "Leaks (held-out images that repeat one in another split)",
+    "conflicts": "Conflicts (images that repeat one of another class)",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="anything that data.source takes")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="PNG",
+        help="where the contact sheet goes (default: under runs/inspect/)",
+    )
+    add_config(parser, default="cnn_tuned")
+    add_format(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.output and args.output.suffix.lower() != ".png":
+        raise InputError(f"--output is {args.output}; the contact sheet needs a name in .png")
+    if not args.source:
+        raise InputError("SOURCE is empty; give a path or a data set's name")
+
+    from cifar_jax.workflows.inspect import inspect
+
+    args.config.data.source = args.source
+    found = inspect(args.config, args.output)
+    (print_json if args.format == "json" else _print_text)(found)
+
+
+def _print_text(found: dict[str, Any]) -> None:
+    splits = found["splits"].values()
+    rows = [[name, *(split["classes"][name] for split in splits)] for name in found["classes"]]
+    print_table([["class", *found["splits"]], *rows, ["total", *(s["count"] for s in splits)]])
+
+    shape = " x ".join(map(str, found["image_shape"]))
+    lines = ["", f"Images: {shape}; other shapes are fitted by {found['resize']}"]
+    lines += [f"Mirroring: {'keeps' if found['mirror_is_safe'] else 'seems to change'} the class"]
+    lines += [f"Skipped: {len(found['skipped']):,}"]
+    lines += [f"  {item['path']}: {item['reason']}" for item in found["skipped"]]
+    for kind, title in FINDINGS.items():
+        count, examples = found[kind]["count"], found[kind]["examples"]
+        lines += [f"{title}: {count:,}"]
+        for (first, second), (here, there) in zip(examples, found[kind]["splits"], strict=True):
+            lines += [f"  {second} ({there}) repeats {first} ({here})"]
+        if count > len(examples):
+            lines += [f"  and {count - len(examples):,} more"]
+    lines += [f"Contact sheet: {found['contact_sheet']}"]
+    print("\n".join(map(printable, lines)))
