@@ -11,3 +11,7 @@ class InputError(CifarJaxError, ValueError):
     """The config, the data or an argument is at fault."""
 
     exit_status = 2
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was asked to stop, and has saved."""

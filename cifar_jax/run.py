@@ -37,6 +37,14 @@ class Run:
         return self.root / "config.json"
 
     @property
+    def identity(self) -> Path:
+        return self.root / "run.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / ".lock"
+
+    @property
     def environment(self) -> Path:
         return self.root / "environment.json"
 

@@ -11,7 +11,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from cifar_jax.cli.arguments import parse
 from cifar_jax.console import printable
+from cifar_jax.devices.memory import kept_memory, use_one_heap
 from cifar_jax.errors import CifarJaxError, InputError
 
 COMMANDS = {
@@ -38,8 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CifarJaxError as error:
         print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
         return error.exit_status
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -58,11 +60,7 @@ def _dispatch(argv: list[str]) -> None:
     parser = Parser(prog=f"cifar-jax {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
 
-    from cifar_jax.cli.arguments import parse
-
     args = parse(parser, argv[1:])
-
-    from cifar_jax.devices import tune_process
-
-    tune_process()
-    command.run(args)
+    use_one_heap()
+    with kept_memory():
+        command.run(args)

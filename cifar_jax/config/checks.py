@@ -3,6 +3,7 @@
 import copy
 import difflib
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,10 @@ from ml_collections import ConfigDict
 from cifar_jax.config.key import Key
 from cifar_jax.config.keys import GROUP_KEYS, KEYS
 from cifar_jax.errors import InputError
+
+
+class Unconfirmed(str):
+    """Code that a data file names. It is imported only once the user has named it too."""
 
 
 def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
@@ -48,9 +53,16 @@ def checked(config: ConfigDict) -> ConfigDict:
         _check_values(group, GROUP_KEYS, prefix)
         _check_pattern(f"{prefix}match", group["match"])
     _check_pattern("model.freeze", config.model.freeze or "")
-    if (config.optimizer.schedule_epochs or 0) and config.train.epochs != "auto":
-        if config.optimizer.schedule_epochs < config.train.epochs:
-            raise InputError("optimizer.schedule_epochs must be at least train.epochs")
+    epochs, scheduled = config.train.epochs, config.optimizer.schedule_epochs
+    if scheduled and (epochs == "auto" or scheduled < epochs):
+        raise InputError(
+            "optimizer.schedule_epochs needs a number for train.epochs, and no larger one"
+        )
+    if isinstance(name := config.model.name, Unconfirmed):
+        raise InputError(
+            f"the config file names code to run, {name}; if you trust that code, "
+            f"say so by adding {shlex.quote(f'--config.model.name={name}')}"
+        )
     return copy.deepcopy(config)
 
 

@@ -88,6 +88,9 @@ OPTIMIZER_KEYS = {
         one_of("exp", "clip"),
         "What becomes of a negative weight that the model marks as non-negative: exp(w - 5), or 0.",
     ),
+    "rescale_kernels": Key(
+        False, FLAG, "Muon holds each kernel's norm at the root of its outputs. Needs BatchNorm."
+    ),
     "groups": Key({}, TABLE, "Parameter groups with settings of their own, by name."),
     "tuned_batch_size": Key(
         None, optional(whole(1)), "The batch that the rates were tuned at; they follow another."
@@ -103,6 +106,11 @@ GROUP_KEYS = {
 
 TRAIN_KEYS = {
     "epochs": Key(10, either(whole(1), AUTO), "Passes over the data; `auto` suits its size."),
+    "auto_images": Key(
+        40_000,
+        whole(1),
+        "With `epochs=auto`, 1,000 images train this long; n, √(n / 1,000) times it.",
+    ),
     "batch_size": Key(128, either(whole(1), AUTO), "Images a step, over all devices."),
     "precision": Key(
         "auto",

@@ -18,20 +18,19 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
         config.model.args = {}  # they were the other network's
     tables = tuple(f"{path}." for path, key in KEYS.items() if key.kind is TABLE)
     for path, text in overrides.items():
-        if path.startswith(tables):
-            _set_inside_table(config, path, _literal(text))
-        else:
-            config[path] = _value(text, require_known(path).kind)
+        inside_table = path.startswith(tables)
+        assign(
+            config, path, _literal(text) if inside_table else _value(text, require_known(path).kind)
+        )
 
 
-def _set_inside_table(config: ConfigDict, path: str, value: Any) -> None:
+def assign(config: ConfigDict, path: str, value: Any) -> None:
     *parents, name = path.split(".")
     for parent in parents:
         if not isinstance(config.get(parent), ConfigDict):
             config[parent] = ConfigDict(type_safe=False)
         config = config[parent]
-    with config.ignore_type():
-        config[name] = value
+    config[name] = value
 
 
 def _literal(text: str) -> Any:

@@ -10,8 +10,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cifar_jax.config.checks import flatten, require_known
+from cifar_jax.config.checks import Unconfirmed, flatten, require_known
 from cifar_jax.config.keys import KEYS
+from cifar_jax.config.overrides import assign
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
 
@@ -27,10 +28,7 @@ def default_config() -> ConfigDict:
     """Every key at its default: what a recipe starts from."""
     config = ConfigDict(type_safe=False)  # the keys' own kinds are stricter, and say more
     for path, key in KEYS.items():
-        group, _, name = path.rpartition(".")
-        if group and group not in config:
-            config[group] = ConfigDict(type_safe=False)
-        (config[group] if group else config)[name] = copy.deepcopy(key.default)
+        assign(config, path, copy.deepcopy(key.default))
     return config
 
 
@@ -48,7 +46,9 @@ def get_config(name: str | os.PathLike[str]) -> ConfigDict:
     config = default_config()
     for key, value in flatten(given).items():
         require_known(key)
-        config[key] = value
+        assign(config, key, value)
+    if path.suffix == ".json" and ":" in str(config.model.name):
+        config.model.name = Unconfirmed(config.model.name)
     # A variant inherits its base's name, which would file its runs under the base.
     if config.name in (KEYS["name"].default, *(recipe_names() if path.suffix == ".py" else ())):
         config.name = re.sub(r"\W", "_", path.stem)

@@ -1,0 +1,80 @@
+"""The grain pipeline: which images each step trains on, fetched ahead. Augmentation follows it.
+
+A batch is a function of the seed and the step, so resuming needs no iterator state.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import grain
+import jax
+import numpy as np
+
+from cifar_jax.data.dataset import Split
+from cifar_jax.devices import hardware
+from cifar_jax.devices.placement import AXIS, Placement
+
+RESIDENT_SHARE = 0.25  # of an accelerator's memory
+
+
+class Batch(NamedTuple):
+    images: Any  # uint8 (batch, height, width, channels)
+    labels: Any
+    positions: Any  # in the training split
+
+
+def batch_positions(
+    labels: np.ndarray, batch_size: int, epochs: int, seed: int, balanced: bool
+) -> grain.MapDataset:
+    """One element a step. Each epoch is shuffled anew, and drops what does not fill a batch."""
+    steps_per_epoch = len(labels) // batch_size
+
+    @functools.lru_cache(maxsize=2)
+    def order(epoch: int) -> np.ndarray:
+        rng = np.random.default_rng([seed, epoch])
+        if not balanced:
+            return rng.permutation(len(labels))
+        chances = 1 / np.bincount(labels)[labels]
+        return rng.choice(len(labels), len(labels), p=chances / chances.sum())
+
+    def positions(step: int) -> np.ndarray:
+        epoch, place = divmod(step, steps_per_epoch)
+        return order(epoch)[place * batch_size : (place + 1) * batch_size].astype(np.int32)
+
+    return grain.MapDataset.range(epochs * steps_per_epoch).map(positions)
+
+
+def blocks(
+    train: Split, batches: grain.MapDataset, spans: Sequence[range], room: int, placement: Placement
+) -> Iterator[Batch]:
+    """For each span of steps, its batches on the devices, stacked and filled up to `room`."""
+    fetch = _fetcher(train, placement)
+
+    def block(span: range) -> Batch:
+        positions = np.stack([batches[step] for step in span])
+        positions = np.pad(positions, ((0, room - len(span)), (0, 0)))  # these steps are not run
+        batch = Batch(fetch(positions), train.labels[positions], positions)
+        return jax.device_put(batch, placement.sharding(None, AXIS))
+
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)
+    elements = grain.MapDataset.source(spans).map(block).to_iter_dataset(options)
+    with closing(iter(elements)) as iterator:
+        yield from iterator
+
+
+def _fetcher(train: Split, placement: Placement) -> Callable[[np.ndarray], Any]:
+    """Data that fits stays on an accelerator. A CPU's memory is the host's, so it needs no copy."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    if hardware.on_accelerator() and len(train) * train.store[0].size < RESIDENT_SHARE * memory:
+        return resident_fetcher(train, placement)
+    return train.images
+
+
+def resident_fetcher(train: Split, placement: Placement) -> Callable[[np.ndarray], Any]:
+    def take(rows: jax.Array, positions: jax.Array) -> jax.Array:
+        return rows[positions].reshape(*positions.shape, *train.store.shape[1:])
+
+    rows = placement.replicate(train.images().reshape(len(train), -1))  # a TPU pads short axes
+    return functools.partial(jax.jit(take, out_shardings=placement.sharding(None, AXIS)), rows)

@@ -1,0 +1,58 @@
+"""Compile ahead of time, through a cache on disk."""
+
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from cifar_jax.devices.placement import Placement
+from cifar_jax.files import cache_dir
+
+CACHE_BYTES = 2 << 30
+
+
+def compiled(
+    function: Callable[..., Any],
+    arguments: Sequence[Any],
+    placement: Placement | None = None,
+    donate: tuple[int, ...] = (),
+) -> Callable[..., Any]:
+    """`function`, ready to run on arguments like these."""
+    _use_cache()
+    options = None
+    if placement and placement.single_cores:  # every core has work of its own already
+        options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    lowered = jax.jit(function, donate_argnums=donate, compiler_options=options).lower(*arguments)
+    with warnings.catch_warnings(record=True) as complaints:
+        warnings.simplefilter("always")
+        executable = lowered.compile()
+    for complaint in complaints:
+        _forget_if_damaged(str(complaint.message))
+    return executable
+
+
+def _use_cache() -> None:
+    """Unless the program has chosen a cache of its own."""
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    folder = cache_dir() / "compiled"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        compilation_cache.reset_cache()  # JAX decides at its first compile whether there is one
+
+
+def _forget_if_damaged(warning: str) -> None:
+    """JAX never replaces an entry that a kill cut short, and would recompile for ever."""
+    if found := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", warning):
+        for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{found[1]}-*"):
+            entry.unlink(missing_ok=True)

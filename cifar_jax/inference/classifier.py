@@ -1,0 +1,133 @@
+"""A trained model, ready to classify. Scores, predictions and diagnostics all come through here."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from cifar_jax.console import progress
+from cifar_jax.data.dataset import Split
+from cifar_jax.devices.memory import kept_memory
+from cifar_jax.errors import InputError
+from cifar_jax.inference.images import image_batches
+from cifar_jax.inference.program import Program
+from cifar_jax.inference.runner import Runner
+from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.inference.views import mean_over_views
+from cifar_jax.run import Run
+
+
+class Prediction(NamedTuple):
+    label: str | None  # None for "unsure": the confidence is under the threshold
+    confidence: float
+    top: tuple[tuple[str, float], ...]  # the likeliest classes and their probabilities
+
+
+class Classifier:
+    """`images` is a path, a PIL image or a uint8 array (height, width, channels), or many of them."""
+
+    def __init__(self, model: SavedModel, runner: Runner | None = None) -> None:
+        self.model = model
+        self.classes, self.temperature = model.classes, model.temperature
+        self.image_shape, self.resize = model.image_shape, model.resize
+        self.runner = runner or Runner(
+            lambda *arguments: self._program.logits(*arguments),
+            model.image_shape,
+            model.network["flops"],
+        )
+        self.runner.use(model.weights)
+
+    def logits(self, images: Any) -> np.ndarray:
+        """float32 (images, classes): the mean over the test-time views."""
+        batches = image_batches(images, self.image_shape, self.resize, 16 * self.runner.batch_size)
+        return self._both_logits(batches)[0]
+
+    def probabilities(self, images: Any) -> np.ndarray:
+        """softmax(logits / temperature)."""
+        scaled = self.logits(images).astype(np.float64) / self.temperature
+        odds = np.exp(scaled - scaled.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def predict(self, images: Any, top_k: int = 1, threshold: float = 0.0) -> list[Prediction]:
+        """One prediction for each image."""
+        if top_k < 1 or not 0 <= threshold <= 1:
+            raise InputError("top_k must be at least 1, and threshold from 0 to 1")
+        probabilities = self.probabilities(images)
+        ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
+        chances = np.take_along_axis(probabilities, ranks, axis=1)
+        tops = (
+            tuple((self.classes[index], chance) for index, chance in zip(*row, strict=True))
+            for row in zip(ranks.tolist(), chances.tolist(), strict=True)
+        )
+        return [
+            Prediction(top[0][0] if top[0][1] >= threshold else None, top[0][1], top)
+            for top in tops
+        ]
+
+    def split_logits(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        """The logits with the test-time views, and without."""
+        with progress(total=len(split), desc="scoring", unit=" images") as bar:
+
+            def blocks() -> Iterator[np.ndarray]:
+                for block in self.runner.blocks(split):
+                    yield block
+                    bar.update(len(block))
+
+            return self._both_logits(blocks())
+
+    @functools.cached_property
+    def forward(self) -> Callable[[jax.Array], jax.Array]:
+        """`logits` as a JAX function of pixels from 0 to 255, which can be differentiated."""
+
+        def forward(weights: Any, pixels: jax.Array) -> jax.Array:
+            plain = functools.partial(self._program.logits, weights)
+            return mean_over_views(plain, pixels, self.model.views)[0]
+
+        return functools.partial(jax.jit(forward), jax.device_put(self.model.weights))
+
+    @functools.cached_property
+    def feature_gradients(
+        self,
+    ) -> Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None:
+        """Given pixels and a class for each: the last feature map, and that logit's gradient there."""
+        function = self._program.feature_gradients
+        return function and functools.partial(jax.jit(function), jax.device_put(self.model.weights))
+
+    def _both_logits(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        none = np.zeros((0, len(self.classes)), np.float32)
+        pairs = [(none, none)]
+        for pixels in batches:
+            with kept_memory(worthwhile=len(pixels) > self.runner.batch_size):
+                pairs.append(mean_over_views(self.runner, pixels, self.model.views))
+        mean, plain = (np.concatenate(part) for part in zip(*pairs, strict=True))
+        return mean, plain
+
+    @functools.cached_property
+    def _program(self) -> Program:
+        """A stored model can name a built-in network, but never code to import."""
+        if self.model.stablehlo:
+            from cifar_jax.inference.stablehlo import deserialize
+
+            return deserialize(self.model.stablehlo)
+        from cifar_jax.inference.module_program import module_program
+        from cifar_jax.models.building import BUILT_IN, blueprint
+
+        network = self.model.network
+        if network["name"] not in BUILT_IN:
+            raise InputError(f"the model needs a network '{network['name']}'; upgrade cifar-jax")
+        module = blueprint(network["name"], network["args"], network["dropout"])(len(self.classes))
+        return module_program(module, network["has_feature_map"])
+
+
+def load(run: Run | str | os.PathLike[str]) -> Classifier:
+    """The model of a run folder, or a `model` folder on its own. Nothing is written there."""
+    root = run.root if isinstance(run, Run) else Path(run).expanduser()
+    for folder in (Run(root).model, root):
+        if (folder / "model.json").is_file():
+            return Classifier(SavedModel.load(folder))
+    Run.open(root)
+    raise InputError(f"{root} has no model yet; let `train` finish, or run it again to resume")

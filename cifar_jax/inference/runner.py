@@ -1,0 +1,98 @@
+"""Run a forward pass over any number of images, with few compiled batch sizes."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import PartitionSpec
+
+from cifar_jax import ops
+from cifar_jax.data.dataset import Split
+from cifar_jax.devices import hardware
+from cifar_jax.devices.compiling import compiled
+from cifar_jax.devices.placement import AXIS, Placement, place
+from cifar_jax.inference.program import Weights
+
+BATCH_PIXELS = 2**16  # for each core: enough to keep it busy, and few enough to stay in the caches
+ACCELERATOR_CORES = 16  # what one counts as
+BLOCK_BYTES = 64 << 20  # of a split's pixels in memory at a time
+
+
+class Compiled(NamedTuple):
+    call: Callable[..., jax.Array]
+    placement: Placement
+
+
+class Runner:
+    """The last batch is filled up with zeros, and their logits are dropped."""
+
+    def __init__(
+        self,
+        logits: Callable[[Weights, jax.Array], jax.Array],
+        image_shape: tuple[int, int, int],
+        flops: int,
+    ) -> None:
+        self._logits, self._flops = logits, flops
+        self._compiled: dict[int, Compiled] = {}
+        self.compile_seconds = 0.0
+        accelerated = hardware.on_accelerator()
+        cores = ACCELERATOR_CORES * jax.local_device_count() if accelerated else hardware.cores()
+        each = min(max(BATCH_PIXELS // (image_shape[0] * image_shape[1]), 8), 256)
+        self.batch_size = 2 ** int(math.log2(each)) * min(cores, 128)
+        self.use({})
+
+    def use(self, weights: Weights) -> None:
+        self._weights = weights
+        self._placed: dict[Placement, Weights] = {}
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        size = next(
+            s
+            for s in (1, self.batch_size // 8, self.batch_size)
+            if s >= min(len(images), self.batch_size)
+        )
+        results: list[Any] = []
+        for start in range(0, len(images), size):
+            batch = images[start : start + size]
+            if len(batch) < size:
+                batch = np.pad(batch, ((0, size - len(batch)), (0, 0), (0, 0), (0, 0)))
+            results.append(self._dispatch(batch))
+            if len(results) > 1:  # wait for the batch before, so that just one is ever queued
+                results[-2] = np.asarray(results[-2])
+        return np.concatenate(results)[: len(images)]
+
+    def blocks(self, split: Split) -> Iterator[np.ndarray]:
+        """The split's images in whole batches, a bounded amount at a time."""
+        batches = min(max(BLOCK_BYTES // (self.batch_size * split.store[0].size), 1), 16)
+        for start in range(0, len(split), batches * self.batch_size):
+            yield split.images(slice(start, start + batches * self.batch_size))
+
+    def _dispatch(self, batch: np.ndarray) -> jax.Array:
+        known = self._compiled.get(len(batch))
+        placement = known.placement if known else place(len(batch), self._flops)
+        if placement not in self._placed:
+            self._placed[placement] = placement.replicate(self._weights)
+        arguments = self._placed[placement], jax.device_put(batch, placement.sharding(AXIS))
+        if known is None:
+            started = time.perf_counter()
+            known = Compiled(compiled(self._mapped(placement), arguments, placement), placement)
+            self._compiled[len(batch)] = known
+            self.compile_seconds += time.perf_counter() - started
+        return known.call(*arguments)
+
+    def _mapped(self, placement: Placement) -> Callable[[Weights, jax.Array], jax.Array]:
+        def classify(weights: Weights, pixels: jax.Array) -> jax.Array:
+            with ops.settings(chunked=placement.single_cores):
+                return self._logits(weights, pixels)
+
+        whole, divided = PartitionSpec(), PartitionSpec(AXIS)
+        return jax.shard_map(
+            classify,
+            mesh=placement.mesh,
+            in_specs=(whole, divided),
+            out_specs=divided,
+            check_vma=False,
+        )

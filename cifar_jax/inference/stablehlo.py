@@ -1,0 +1,50 @@
+"""A user's own network, stored as StableHLO: a computation, so opening it runs none of their code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import export
+
+from cifar_jax.errors import InputError
+from cifar_jax.inference.program import Program, Weights
+
+PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+
+
+def serialize(program: Program, weights: Weights, image_shape: tuple[int, ...]) -> dict[str, bytes]:
+    """Each function of the program, for any batch size. Only the weights' shapes matter."""
+    (batch,) = export.symbolic_shape("batch")
+    shapes = {path: jax.ShapeDtypeStruct(w.shape, w.dtype) for path, w in weights.items()}
+    pixels = jax.ShapeDtypeStruct((batch, *image_shape), jnp.float32)
+
+    def stored(function: Callable[..., Any], *more: Any, vjp_order: int = 0) -> bytes:
+        exported = export.export(jax.jit(function), platforms=PLATFORMS)(shapes, pixels, *more)
+        return bytes(exported.serialize(vjp_order))
+
+    try:
+        functions = {
+            "logits": stored(program.logits, vjp_order=1)
+        }  # `robustness` differentiates it
+        if program.feature_gradients:
+            classes = jax.ShapeDtypeStruct((batch,), jnp.int32)
+            functions["feature_gradients"] = stored(program.feature_gradients, classes)
+    except Exception as error:
+        raise InputError(
+            "the network cannot be saved: outside training it must be pure JAX that works for any "
+            f"batch size (write x.shape[0], not len(x)); {type(error).__name__}: {error}"
+        ) from error
+    return functions
+
+
+def deserialize(functions: dict[str, bytes]) -> Program:
+    def loaded(name: str) -> Callable[..., Any]:
+        def call(weights: Weights, pixels: jax.Array, *more: Any) -> Any:
+            exported = export.deserialize(bytearray(functions[name]))
+            return exported.call(weights, pixels.astype(jnp.float32), *more)
+
+        return call
+
+    has_maps = "feature_gradients" in functions
+    return Program(loaded("logits"), loaded("feature_gradients") if has_maps else None)

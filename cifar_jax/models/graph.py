@@ -1,0 +1,107 @@
+"""Facts read off a traced computation, so that they hold for any network, however it is written."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from jax.extend import core
+
+CONVOLUTION = "conv_general_dilated"
+
+
+class Flow(NamedTuple):
+    """What lies between the image and a value that depends on it."""
+
+    depth: int
+    convolutions: frozenset[int]
+
+
+@dataclass
+class Graph:
+    products: list[tuple[str, int]] = field(default_factory=list)  # each one's scope and FLOPs
+    convolutions: int = 0
+    bypassed: set[int] = field(default_factory=set)  # convolutions on one side of a sum only
+    depth: int = 0
+
+    @property
+    def residual_share(self) -> float:
+        return len(self.bypassed) / max(self.convolutions, 1)
+
+
+def read_graph(jaxpr: Any) -> Graph:
+    """`jaxpr` takes the images as its last argument."""
+    graph = Graph()
+    inputs = [None] * (len(jaxpr.invars) - 1) + [Flow(0, frozenset())]
+    result = _merge(_follow(jaxpr, inputs, "", graph))
+    graph.depth = result.depth if result else 0
+    return graph
+
+
+def cpu_primitives(jaxpr: Any) -> set[str]:
+    """The operations that run once the choices by platform are made for a CPU."""
+    names = set()
+    for equation in jaxpr.eqns:
+        names.add(equation.primitive.name)
+        inner = list(_inner(equation))
+        if platforms := equation.params.get("branches_platforms"):
+            inner = [next(j for j, p in zip(inner, platforms, strict=True) if not p or "cpu" in p)]
+        names.update(*map(cpu_primitives, inner))
+    return names
+
+
+def _inner(equation: Any) -> Iterator[Any]:
+    for value in equation.params.values():
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
+                yield getattr(item, "jaxpr", item)
+
+
+def _merge(flows: Sequence[Flow | None]) -> Flow | None:
+    live = [flow for flow in flows if flow]
+    if not live:
+        return None
+    return Flow(max(f.depth for f in live), frozenset().union(*(f.convolutions for f in live)))
+
+
+def _follow(
+    jaxpr: Any, inputs: Sequence[Flow | None], scope: str, graph: Graph
+) -> list[Flow | None]:
+    flows = dict(zip(jaxpr.invars, inputs, strict=True))
+
+    def read(variables: Sequence[Any]) -> list[Flow | None]:
+        return [None if isinstance(v, core.Literal) else flows.get(v) for v in variables]
+
+    for equation in jaxpr.eqns:
+        where = f"{scope}/{equation.source_info.name_stack}"
+        outputs = _through(equation, read(equation.invars), where, graph)
+        flows.update(zip(equation.outvars, outputs, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _through(
+    equation: Any, inputs: list[Flow | None], scope: str, graph: Graph
+) -> list[Flow | None]:
+    name, flow, bodies = equation.primitive.name, _merge(inputs), list(_inner(equation))
+    if len(bodies) == 1 and name != "scan" and len(bodies[0].invars) == len(inputs):  # a call
+        return _follow(bodies[0], inputs, scope, graph)
+    for body in bodies * (equation.params["length"] if name == "scan" else 1):
+        flow = _merge([flow, *_follow(body, [flow] * len(body.invars), scope, graph)])
+    if flow and name in (CONVOLUTION, "dot_general"):
+        graph.products.append((scope, _flops(equation)))
+    if flow and name == CONVOLUTION:
+        graph.convolutions += 1
+        flow = Flow(flow.depth + 1, flow.convolutions | {graph.convolutions})
+    elif name == "add" and inputs[0] and inputs[1]:
+        graph.bypassed |= inputs[0].convolutions ^ inputs[1].convolutions
+    return [flow] * len(equation.outvars)
+
+
+def _flops(equation: Any) -> int:
+    left, right = (variable.aval.shape for variable in equation.invars)
+    numbers = equation.params["dimension_numbers"]
+    if equation.primitive.name == CONVOLUTION:
+        terms = math.prod(right) // right[numbers.rhs_spec[0]]
+    else:
+        terms = math.prod(left[axis] for axis in numbers[0][0])
+    return 2 * terms * math.prod(equation.outvars[0].aval.shape)

@@ -1,0 +1,48 @@
+"""Initial weights."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float
+
+Initializer = Callable[[Array, tuple[int, ...]], Array]
+
+
+def uniform(fan_in: int) -> Initializer:
+    """PyTorch's default for kernels and biases alike: uniform within 1 / √fan_in."""
+    bound = fan_in**-0.5
+    return lambda key, shape: jax.random.uniform(key, shape, jnp.float32, -bound, bound)
+
+
+def identity_first(others: Initializer) -> Initializer:
+    """A kernel whose first filters copy the input, so that a deep stack starts out shallow."""
+
+    def initialize(key: Array, shape: tuple[int, ...]) -> Array:
+        height, width, inputs, outputs = shape
+        copies = min(inputs, outputs)
+        kernel = others(key, shape).at[..., :copies].set(0)
+        return kernel.at[height // 2, width // 2, :, :copies].set(jnp.eye(inputs, copies))
+
+    return initialize
+
+
+def whitening_kernel(
+    images: Float[Array, "batch height width channels"], size: int, epsilon: float = 5e-4
+) -> Float[Array, "size size channels filters"]:
+    """The patches' principal directions, scaled to unit variance, and their negatives.
+
+    With both signs, the activation that follows loses nothing. Jordan, 2024, arXiv:2404.00498.
+    """
+    _, height, width, channels = images.shape
+    taps = [
+        images[:, row : height - size + 1 + row, column : width - size + 1 + column]
+        for row in range(size)
+        for column in range(size)
+    ]
+    patches = jnp.concatenate(taps, axis=-1).reshape(-1, size * size * channels)
+    moments = jnp.matmul(patches.T, patches, precision=lax.Precision.HIGHEST) / len(patches)
+    variances, directions = jnp.linalg.eigh(moments)
+    filters = directions * lax.rsqrt(jnp.maximum(variances, 0) + epsilon)
+    return jnp.concatenate([filters, -filters], axis=1).reshape(size, size, channels, -1)

@@ -1,0 +1,91 @@
+"""Any convolution as one matrix product: each output pixel's patch is a row."""
+
+import itertools
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Float
+
+from cifar_jax.ops.passes import as_bits, from_bits, one_pass, pad_axis, rounded
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Patches:
+    """For strides, few input channels and other kernel sizes. See `products.Factoring`."""
+
+    height: int
+    width: int
+    window: Pair
+    strides: Pair
+    padding: tuple[Pair, Pair]
+    dtype: DTypeLike
+
+    groups = 1
+
+    @property
+    def output_size(self) -> Pair:
+        sides = zip((self.height, self.width), self.padding, self.window, self.strides, strict=True)
+        height, width = ((side + sum(pad) - k) // stride + 1 for side, pad, k, stride in sides)
+        return height, width
+
+    @property
+    def rows_per_image(self) -> int:
+        return self.output_size[0] * self.output_size[1]
+
+    def kernel(self, kernel: Float[Array, "kh kw i o"]) -> Float[Array, "1 patch o"]:
+        return rounded(kernel.reshape(1, -1, kernel.shape[-1]), self.dtype)
+
+    def kernel_transposed(self, matrix: Float[Array, "1 patch o"]) -> Float[Array, "kh kw i o"]:
+        return matrix.reshape(*self.window, -1, matrix.shape[-1])
+
+    def spread(self, x: Float[Array, "b h w i"]) -> Float[Array, "1 rows patch"]:
+        padded = jnp.pad(as_bits(rounded(x, self.dtype)), ((0, 0), *self.padding, (0, 0)))
+        return one_pass(lambda x: from_bits(self._patches(x)), padded)
+
+    def spread_transposed(self, patches: Float[Array, "1 rows patch"]) -> Float[Array, "b h w i"]:
+        channels = patches.shape[2] // (self.window[0] * self.window[1])
+        x = patches.reshape(-1, *self.output_size, *self.window, channels)
+        x = _overlap_add(x.swapaxes(2, 3), 3, self.strides[1], self.padding[1][0], self.width)
+        return _overlap_add(x, 1, self.strides[0], self.padding[0][0], self.height)
+
+    def collect(self, products: Float[Array, "1 rows o"]) -> Float[Array, "b h w o"]:
+        return products.reshape(-1, *self.output_size, products.shape[-1])
+
+    def collect_transposed(self, y: Float[Array, "b h w o"]) -> Float[Array, "1 rows o"]:
+        return rounded(y.reshape(1, -1, y.shape[-1]), self.dtype)
+
+    def _patches(self, x: Array) -> Array:
+        (height, width), (down, across) = self.output_size, self.strides
+
+        def tap(row: int, column: int) -> Array:
+            x_rows = lax.slice_in_dim(x, row, row + down * (height - 1) + 1, down, axis=1)
+            return lax.slice_in_dim(
+                x_rows, column, column + across * (width - 1) + 1, across, axis=2
+            )
+
+        taps = itertools.starmap(tap, itertools.product(*map(range, self.window)))
+        patches = jnp.concatenate(list(taps), axis=-1)
+        return patches.reshape(1, -1, patches.shape[-1])
+
+
+def _overlap_add(x: Array, axis: int, stride: int, padding: int, length: int) -> Array:
+    """Merge `axis` and the next, a window's place and a tap in it, into the pixels they read."""
+    places, taps = x.shape[axis : axis + 2]
+    cells = -(-(padding + length) // stride)  # of `stride` pixels; a window starts at each
+
+    def add(x: Array) -> Array:
+        x = pad_axis(x, axis + 1, 0, -taps % stride)
+        terms = [
+            pad_axis(
+                lax.slice_in_dim(x, tap, tap + stride, axis=axis + 1), axis, k, cells - places - k
+            )
+            for k, tap in enumerate(range(0, min(taps, cells * stride), stride))
+        ]
+        return sum(terms[1:], terms[0])
+
+    pixels = one_pass(add, x).reshape(*x.shape[:axis], cells * stride, *x.shape[axis + 2 :])
+    return lax.slice_in_dim(pixels, padding, padding + length, axis=axis)

@@ -1,0 +1,83 @@
+"""The shape of a run in steps: how many, at what image size, and in which dispatches."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from cifar_jax.config import ConfigDict
+
+AUTO_STEPS_PER_EPOCH = 64  # what `batch_size=auto` aims for
+AUTO_BATCH_SIZES = (16, 128)
+AUTO_EPOCHS = (3, 200)
+
+
+class Stage(NamedTuple):
+    """The steps that share an image size, and so a compiled step."""
+
+    steps: range
+    size: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Plan:
+    batch_size: int
+    epochs: int
+    steps_per_epoch: int
+    sizes: tuple[tuple[int, int], ...]  # height and width in each equal part of the run
+
+    @classmethod
+    def of(cls, config: ConfigDict, images: int, image_shape: tuple[int, ...]) -> Self:
+        batch_size, epochs = config.train.batch_size, config.train.epochs
+        if batch_size == "auto":
+            batch_size = _clip(
+                2 ** round(math.log2(images / AUTO_STEPS_PER_EPOCH)), AUTO_BATCH_SIZES
+            )
+        if epochs == "auto":
+            epochs = _clip(
+                round(config.train.auto_images * (images / 1000) ** 0.5 / images), AUTO_EPOCHS
+            )
+        batch_size = min(batch_size, images)
+        sizes = tuple(
+            (_scaled(image_shape[0], share), _scaled(image_shape[1], share))
+            for share in config.augment.sizes
+        )
+        return cls(batch_size, epochs, images // batch_size, sizes)
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    @property
+    def stages(self) -> list[Stage]:
+        """However short the run, it ends at the last size."""
+        stages, start, parts = [], 0, 0
+        for size, same in itertools.groupby(self.sizes):
+            parts += len(list(same))
+            stop = self.steps * parts // len(self.sizes)
+            stages.append(Stage(range(start, stop), size))
+            start = stop
+        return stages
+
+    def stage_of(self, step: int) -> Stage:
+        return next(stage for stage in self.stages if step in stage.steps)
+
+    def spans(self, first: int, longest: int) -> Iterator[range]:
+        """The steps of each dispatch from `first` on. None crosses an epoch's or a stage's end."""
+        stage_ends = [stage.steps.stop for stage in self.stages]
+        while first < self.steps:
+            place = first % self.steps_per_epoch
+            stop = first + min(longest - place % longest, self.steps_per_epoch - place)
+            stop = min(stop, *(end for end in stage_ends if end > first))
+            yield range(first, stop)
+            first = stop
+
+
+def _clip(value: float, limits: tuple[int, int]) -> int:
+    return int(min(max(value, limits[0]), limits[1]))
+
+
+def _scaled(side: int, share: float) -> int:
+    """Never below 8 pixels, where little is saved and a network's last maps vanish."""
+    return max(round(side * share), min(side, 8))

@@ -1,0 +1,149 @@
+"""One training step: a pure function of one device's share of the batch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+from cifar_jax import ops
+from cifar_jax.config import ConfigDict
+from cifar_jax.data.augment import alternating_flips, augment, mix
+from cifar_jax.data.pipeline import Batch
+from cifar_jax.devices.placement import AXIS
+from cifar_jax.models import calling
+from cifar_jax.training import optimizers
+from cifar_jax.training.constraints import projected
+from cifar_jax.training.plan import Plan, Stage
+from cifar_jax.training.state import Metrics, TrainState, new_state
+
+AVERAGE_EVERY, AVERAGE_KEEPS = 4, 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """All that a step needs beside its state and its batch."""
+
+    config: ConfigDict
+    module: nn.Module
+    plan: Plan
+    class_weights: np.ndarray  # in the loss
+    settings: dict[str, Any]  # for `ops`
+
+    @cached_property
+    def optimizer(self) -> optax.GradientTransformation:
+        return optimizers.make_optimizer(self.config, self.plan)
+
+
+def initial_state(
+    task: Task, seed: Array, images: Array, statistics: dict[str, Array], given: calling.Variables
+) -> TrainState:
+    """`images` are for layers that start from the data; `given` weights replace fresh ones."""
+    weights_key, training_key = jax.random.split(jax.random.key(seed))
+    images = (images - statistics["mean"]) / statistics["std"]
+    variables = calling.initialize(task.module, weights_key, images)
+    variables = calling.overlaid(variables, given)
+    variables["params"] = projected(variables["params"], task.config.optimizer.projection)
+    averaging = task.config.train.average_last > 0
+    return new_state(variables, statistics, training_key, task.optimizer, averaging)
+
+
+def train_step(
+    task: Task, stage: Stage, state: TrainState, batch: Batch
+) -> tuple[TrainState, Metrics]:
+    """Map it over the axis named AXIS, with `shard_map` or `pmap`. Each stage compiles apart."""
+    with ops.settings(axis_name=AXIS, **task.settings):
+        run_key = jax.random.wrap_key_data(state.key)
+        flip_key, steps_key = jax.random.split(run_key)
+        *augment_keys, dropout_key = jax.random.split(jax.random.fold_in(steps_key, state.step), 3)
+        images, targets = _augmented(task, stage, state, batch, flip_key, *augment_keys)
+
+        def objective(params: Any) -> tuple[Array, tuple[Array, calling.Variables]]:
+            variables = state.variables | {"params": _without_resting(task, stage, params)}
+            logits, buffers = calling.train(task.module, variables, images, dropout_key)
+            smoothed = optax.smooth_labels(targets, task.config.train.label_smoothing)
+            losses = optax.softmax_cross_entropy(logits, smoothed)
+            return (losses * (targets @ task.class_weights)).mean(), (logits, buffers)
+
+        (loss, (logits, buffers)), gradients = jax.value_and_grad(objective, has_aux=True)(
+            state.params
+        )
+        correct = (logits.argmax(axis=1) == targets.argmax(axis=1)).mean(dtype=jnp.float32)
+        gradients, loss, correct = lax.pmean((gradients, loss, correct), AXIS)
+        updates, optimizer = task.optimizer.update(gradients, state.optimizer, state.params)
+
+    params = optax.apply_updates(state.params, updates)
+    state = state.replace(step=state.step + 1, params=params, buffers=buffers, optimizer=optimizer)
+    metrics = Metrics.single_from_model_output(loss=loss.astype(jnp.float32), correct=correct)
+    return _averaged(task, state), metrics
+
+
+def _augmented(
+    task: Task,
+    stage: Stage,
+    state: TrainState,
+    batch: Batch,
+    flip_key: Array,
+    image_key: Array,
+    mix_key: Array,
+) -> tuple[Array, Array]:
+    options, flips = task.config.augment, None
+    if options.flip == "alternating":
+        flips = alternating_flips(
+            flip_key, batch.positions, state.step // task.plan.steps_per_epoch
+        )
+    images = augment(batch.images, image_key, options, state.statistics, flips)
+    shape = (len(images), *stage.size, images.shape[-1])
+    images = jax.image.resize(images, shape, "linear", antialias=False)
+    targets = jax.nn.one_hot(batch.labels, len(task.class_weights), dtype=images.dtype)
+    return mix(images, targets, mix_key, options.mixup, options.cutmix)
+
+
+def _without_resting(task: Task, stage: Stage, params: Any) -> Any:
+    """Spare the backward pass those parameters that no longer learn in this stage."""
+    groups, first = optimizers.groups_of(task.config), stage.steps.start
+
+    def cut(label: str, array: Array) -> Array:
+        return (
+            array
+            if first < optimizers.last_step(groups[label], task.plan)
+            else lax.stop_gradient(array)
+        )
+
+    return jax.tree.map(cut, optimizers.group_labels(task.config, params), params)
+
+
+def _averaged(task: Task, state: TrainState) -> TrainState:
+    """Late in the run, every few steps and at the last, pull the weights to their moving average."""
+    if state.average is None:
+        return state
+    steps_left = task.plan.steps - state.step
+    started = (
+        steps_left
+        < round(task.config.train.average_last * task.plan.steps) // AVERAGE_EVERY * AVERAGE_EVERY
+    )
+    due = ~started | (steps_left % AVERAGE_EVERY == 0)
+    keep = jnp.where(started, AVERAGE_KEEPS, 0)
+
+    def blend(average: Array, new: Array) -> Array:
+        return jnp.where(due, new + keep * (average - new), average).astype(new.dtype)
+
+    weights = (state.params, state.buffers)
+    average = jax.tree.map(blend, state.average, weights)
+    params, buffers = jax.tree.map(lambda a, w: jnp.where(due, a, w), average, weights)
+    return state.replace(params=params, buffers=buffers, average=average)
+
+
+def measure_statistics(task: Task, state: TrainState, images: Array) -> calling.Variables:
+    """BatchNorm's statistics of these images alone, under the present weights."""
+    with ops.settings(axis_name=AXIS, fresh_statistics=True, **task.settings):
+        images = (images - state.statistics["mean"]) / state.statistics["std"]
+        _, buffers = calling.train(
+            task.module, state.variables, images, jax.random.wrap_key_data(state.key)
+        )
+    return buffers["batch_stats"]

@@ -1,0 +1,67 @@
+"""Each epoch's figures, to history.csv and, through clu's writer interface, to TensorBoard."""
+
+import sys
+import time
+import types
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from cifar_jax.files import csv_text, write_text, writing
+from cifar_jax.run import Run
+from cifar_jax.training.history import COLUMNS
+
+
+def _clu_metric_writers() -> Any:
+    """clu imports TensorFlow for one writer, which we do not use; stand in for it meanwhile."""
+    name = "clu.metric_writers.summary_writer"
+    stand_in = types.ModuleType(name)
+    vars(stand_in)["SummaryWriter"] = None
+    sys.modules.setdefault(name, stand_in)
+    from clu import metric_writers
+
+    return metric_writers
+
+
+metric_writers = _clu_metric_writers()
+
+
+class EventWriter(metric_writers.LoggingWriter):  # type: ignore[name-defined]
+    """A clu writer whose scalars go straight to a new TensorBoard file; the rest go to the log."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}"
+        self._append(file_version="brain.Event:2")
+
+    def write_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._append(step=step, summary=Summary(value=values))
+
+    def _append(self, **fields: Any) -> None:
+        with writing(self._path), self._path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+class HistoryWriter:
+    """Starts both records again from the epochs given, so that a resumed run doubles no point."""
+
+    def __init__(self, run: Run, epochs: list[dict[str, Any]]) -> None:
+        for old in run.tensorboard.glob("events.out.tfevents.*"):
+            old.unlink()
+        self._run, self._events, self._written = run, EventWriter(run.tensorboard), 0
+        self.update(epochs)
+
+    def update(self, epochs: list[dict[str, Any]]) -> None:
+        write_text(
+            self._run.history,
+            csv_text(COLUMNS, ([row[name] for name in COLUMNS] for row in epochs)),
+        )
+        for row in epochs[self._written :]:
+            scalars = {name: row[name] for name in COLUMNS[1:] if row[name] is not None}
+            metric_writers.write_values(self._events, row["epoch"], scalars)
+        self._written = len(epochs)

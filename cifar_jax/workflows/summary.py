@@ -1,0 +1,25 @@
+"""`summary`: a config's network, layer by layer."""
+
+from typing import Any
+
+from cifar_jax.config import ConfigDict, checked
+from cifar_jax.data.loading import load_dataset
+from cifar_jax.devices import hardware
+from cifar_jax.workflows.network import network_maker
+
+# Known without reading them, so that looking at a network never starts a download.
+PUBLISHED = {"cifar10": 10, "cifar100": 100}
+
+
+def summary(config: ConfigDict) -> dict[str, Any]:
+    """`parameters`, `flops`, `depth`, `residual_share` and `layers`, for the config's own data."""
+    config = checked(config)
+    make_network, data = network_maker(config), config.data
+    if data.source in PUBLISHED:
+        size = data.image_size or max(32, data.min_image_size)
+        height, width = (size, size) if isinstance(size, int) else size
+        shape, classes = (height, width, data.channels or 3), PUBLISHED[data.source]
+    else:
+        dataset = load_dataset(data, hardware.on_accelerator())
+        shape, classes = dataset.image_shape, len(dataset.classes)
+    return {"image_shape": list(shape), **make_network(shape, classes).structure.summary()}

@@ -1,0 +1,124 @@
+"""`train`: load, claim the run folder, fit, test once, report."""
+
+import copy
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cifar_jax.config import ConfigDict, checked
+from cifar_jax.console import notice
+from cifar_jax.data.dataset import Dataset
+from cifar_jax.data.loading import load_dataset
+from cifar_jax.devices import hardware
+from cifar_jax.devices.memory import kept_memory
+from cifar_jax.files import read_json, write_json
+from cifar_jax.inference.classifier import Classifier
+from cifar_jax.reports.build import build_report
+from cifar_jax.run import Run
+from cifar_jax.workflows import scoring
+from cifar_jax.workflows.fit import Fitted, fit_network
+from cifar_jax.workflows.identity import Identity, claimed
+from cifar_jax.workflows.network import Network, network_maker
+from cifar_jax.workflows.provenance import describe_data, describe_environment
+from cifar_jax.workflows.starting_point import starting_point
+
+TRAINING_SAMPLE = 1000  # images that show how well the training split is fitted
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. It can stand wherever the path of its folder can."""
+
+    workdir: Path
+    metrics: dict[str, Any]  # as in metrics.json
+
+    def __fspath__(self) -> str:
+        return str(self.workdir)
+
+
+def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> Result:
+    """Train in `workdir`, by default under `runs/`. Called again, it resumes, or finds the work done."""
+    started = time.perf_counter()
+    config = checked(config)
+    make_network = network_maker(config)
+    dataset = load_dataset(config.data, hardware.on_accelerator())
+    network = make_network(dataset.image_shape, len(dataset.classes))
+    start = starting_point(config, network)
+    identity = Identity.of(config, dataset, network.source_hash, start.digest)
+    run = Run(Path(workdir).expanduser() if workdir else identity.default_folder())
+
+    with claimed(run, identity), kept_memory():
+        notice(f"run folder: {run.root}")
+        if run.metrics.exists():
+            notice("this run is finished already")
+        else:
+            if resized := _at_recorded_size(config, dataset, run):
+                dataset, network = resized, make_network(resized.image_shape, len(resized.classes))
+            write_json(run.data, describe_data(config, dataset))
+            write_json(run.environment, describe_environment(config))
+            fitted = fit_network(config, dataset, network, start, run)
+            _assess(config, dataset, network, fitted, run, started)
+        if not run.report.exists():
+            build_report(run)
+    return Result(run.root, read_json(run.metrics))
+
+
+def _at_recorded_size(config: ConfigDict, dataset: Dataset, run: Run) -> Dataset | None:
+    """The size for photos depends on the hardware, and a resumed run must keep its first."""
+    shape = tuple(read_json(run.data)["image_shape"]) if run.data.exists() else dataset.image_shape
+    if shape == dataset.image_shape:
+        return None
+    data = copy.deepcopy(config.data)
+    data.image_size = shape[:2]
+    return load_dataset(data)
+
+
+def _assess(
+    config: ConfigDict, dataset: Dataset, network: Network, fitted: Fitted, run: Run, started: float
+) -> None:
+    """Score each split once. metrics.json comes last, and marks the run as finished."""
+    classifier, history, splits = fitted.classifier, fitted.history, dict(dataset.splits)
+    sample = np.random.default_rng(0).permutation(len(splits["train"]))[:TRAINING_SAMPLE]
+    splits["train"] = splits["train"].take(np.sort(sample))
+    if not config.eval.test:
+        splits.pop("test", None)
+    known = {"validation": fitted.validation_logits}
+    scored = {
+        name: scoring.score_split(classifier, name, split, known.get(name))
+        for name, split in splits.items()
+    }
+    scoring.record(run, classifier, scored)
+    write_json(run.analysis / "network.json", network.structure.summary())
+    metrics = {
+        "parameters": network.structure.parameters,
+        "best_epoch": history.best_epoch,
+        "epochs": len(history.epochs),
+        "stopped_early": fitted.stopped_early,
+        "temperature": classifier.temperature,
+        "views": classifier.model.views,
+        "latency_ms": _latency_ms(classifier, splits["train"].images(slice(1))),
+        "seconds": {
+            "total": fitted.earlier_seconds + time.perf_counter() - started,
+            "compile": history.compile_seconds + classifier.runner.compile_seconds,
+            "train": sum(row["seconds"] for row in history.epochs),
+        },
+    }
+    names = ("train", "validation", "test")
+    write_json(
+        run.metrics,
+        metrics | {name: scored[name].metrics if name in scored else None for name in names},
+    )
+
+
+def _latency_ms(classifier: Classifier, image: np.ndarray) -> float:
+    """The median for one image on its own, with all its views."""
+    times = []
+    for _ in range(7):
+        started = time.perf_counter()
+        classifier.logits(image)
+        times.append(time.perf_counter() - started)
+    return 1000 * float(np.median(times))
