@@ -1,0 +1,43 @@
+"""Write a run's report from its folder alone."""
+
+from cifar_jax import files
+from cifar_jax.reports.blocks import Document
+from cifar_jax.reports.facts import Facts
+from cifar_jax.reports.html import to_html
+from cifar_jax.reports.markdown import to_markdown
+from cifar_jax.reports.sections import confidence, diagnostics, mistakes, provenance, verdict
+from cifar_jax.reports.wording import counted
+from cifar_jax.run import Run
+
+
+def build_report(run: Run) -> None:
+    """report.html, which stands alone, and report.md with its figures."""
+    document = compose(Facts.read(run))
+    markdown, figures = to_markdown(document, run.figures.name)
+    for name, content in figures.items():
+        files.write_bytes(run.figures / name, content)
+    files.write_text(run.report.with_suffix(".md"), markdown)
+    files.write_text(run.report, to_html(document))
+
+
+def compose(facts: Facts) -> Document:
+    config = facts.config
+    sections = [
+        verdict.verdict(facts),
+        verdict.training(facts),
+        mistakes.confusion(facts),
+        confidence.confidence(facts),
+        mistakes.confident_mistakes(facts),
+        *diagnostics.diagnostics(facts),
+        provenance.network(facts),
+        provenance.data(facts),
+        provenance.model_card(facts),
+        provenance.repeat(facts),
+    ]
+    subtitle = [
+        counted(len(facts.classes), "class", "classes"),
+        counted(facts.data["splits"]["train"]["count"], "training image"),
+        f"seed {config['seed']}",
+    ]
+    title = f"{config['name']} on {config['data.source']}"
+    return Document(title, " \N{MIDDLE DOT} ".join(subtitle), sections)

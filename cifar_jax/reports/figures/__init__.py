@@ -1,0 +1,1 @@
+"""The figures, as SVG: small, sharp in print, and drawn in milliseconds."""

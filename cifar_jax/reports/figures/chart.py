@@ -1,0 +1,97 @@
+"""Line charts."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cifar_jax.reports.figures.canvas import GREY, MUTED, RULE, Canvas
+
+WIDTH, HEIGHT = 420, 300
+LEFT, RIGHT, TOP, BOTTOM = 50, 402, 66, 256
+MOST_DOTS = 20
+
+
+class Series(NamedTuple):
+    name: str  # empty for a guide line, which is dashed and stays out of the legend
+    x: Sequence[float] | np.ndarray
+    y: Sequence[float] | np.ndarray
+    colour: str
+    sizes: np.ndarray | None = None  # of the dots, from 0 to 1
+
+
+class Axis(NamedTuple):
+    title: str
+    unit: str = "number"  # or `share`, shown as a percentage, or `whole`
+    reach: tuple[float, ...] = ()  # values to span, besides the data's
+
+
+def line_chart(
+    series: Sequence[Series], x_axis: Axis, y_axis: Axis, mark: tuple[float, str] | None = None
+) -> str:
+    """The y axis names the chart. `mark` is a place on the x axis and its label."""
+    canvas = Canvas(WIDTH, HEIGHT, y_axis.title)
+    canvas.text(0, 12, y_axis.title, font_weight=600, font_size=14)
+    x_ticks = ticks(np.concatenate([x_axis.reach, *(line.x for line in series)]), x_axis.unit)
+    y_ticks = ticks(np.concatenate([y_axis.reach, *(line.y for line in series)]), y_axis.unit)
+
+    def across(x: Sequence[float] | np.ndarray) -> np.ndarray:
+        return np.interp(x, x_ticks[[0, -1]], (LEFT, RIGHT))
+
+    def up(y: Sequence[float] | np.ndarray) -> np.ndarray:
+        return np.interp(y, y_ticks[[0, -1]], (BOTTOM, TOP))
+
+    for tick, y in zip(y_ticks, up(y_ticks), strict=True):
+        canvas.line([(LEFT, y), (RIGHT, y)], RULE)
+        canvas.text(LEFT - 7, y, _label(tick, y_axis), "end", fill=MUTED, font_size=12)
+    for tick, x in zip(x_ticks, across(x_ticks), strict=True):
+        canvas.text(x, BOTTOM + 14, _label(tick, x_axis), "middle", fill=MUTED, font_size=12)
+    canvas.text((LEFT + RIGHT) / 2, HEIGHT - 11, x_axis.title, "middle", fill=MUTED)
+
+    if mark:
+        x = across([mark[0]])[0]
+        canvas.line([(x, TOP - 18), (x, BOTTOM)], GREY, stroke_dasharray="4 3")
+        side, anchor = (-5, "end") if x > WIDTH / 2 else (5, "start")
+        canvas.text(x + side, TOP - 11, mark[1], anchor, fill=MUTED, font_size=12)
+    for line in series:
+        _draw(canvas, line, np.column_stack([across(line.x), up(line.y)]))
+    _legend(canvas, [line for line in series if line.name])
+    return canvas.markup()
+
+
+def ticks(values: np.ndarray, unit: str) -> np.ndarray:
+    """At most seven round numbers that span the values."""
+    values = values[np.isfinite(values)]
+    low, high = (values.min(), values.max()) if len(values) else (0, 1)
+    if high - low < 1e-3:
+        reach = 1 if unit == "whole" else 0.01
+        low, high = (low - reach, high) if low >= reach else (low, low + reach)
+    rough = max((high - low) / 5, 1 if unit == "whole" else 0)
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough - 1e-12)
+    return step * np.arange(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
+
+
+def _label(tick: float, axis: Axis) -> str:
+    return f"{100 * tick:.4g}%" if axis.unit == "share" else f"{tick:.5g}"
+
+
+def _draw(canvas: Canvas, line: Series, points: np.ndarray) -> None:
+    points = points[np.isfinite(points).all(axis=1)]
+    if not line.name:
+        canvas.line(points, line.colour, stroke_dasharray="4 3")
+        return
+    canvas.line(points, line.colour, stroke_width=2, stroke_linejoin="round")
+    if len(points) <= MOST_DOTS:
+        radii = np.full(len(points), 2.5) if line.sizes is None else 2 + 6 * np.sqrt(line.sizes)
+        for (x, y), radius in zip(points, radii, strict=True):
+            canvas.add("circle", cx=x, cy=y, r=radius, fill=line.colour)
+
+
+def _legend(canvas: Canvas, series: Sequence[Series]) -> None:
+    x = 0.0
+    for line in series if len(series) > 1 else ():
+        canvas.box(x, 31, 12, 4, line.colour, rx=2)
+        canvas.text(x + 16, 33, line.name, fill=MUTED, font_size=12)
+        x += 30 + 6.8 * len(line.name)

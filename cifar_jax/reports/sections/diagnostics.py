@@ -1,0 +1,121 @@
+"""The results of `explain`, `robustness` and `audit`, for those that have been run."""
+
+from collections.abc import Iterator
+
+from cifar_jax.reports.blocks import (
+    Block,
+    Command,
+    Figure,
+    Figures,
+    Gallery,
+    Heading,
+    Picture,
+    Section,
+    Table,
+    Text,
+)
+from cifar_jax.reports.facts import SPLIT_WORDS, Facts
+from cifar_jax.reports.figures.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE
+from cifar_jax.reports.figures.chart import Axis, Series, line_chart
+from cifar_jax.reports.findings import Finding
+from cifar_jax.reports.wording import counted, interval, percent
+
+
+def diagnostics(facts: Facts) -> Iterator[Section]:
+    parts = (
+        ("Where it looks", "explain", facts.explanations, _explanation),
+        ("What breaks it", "robustness", facts.robustness, _robustness),
+        ("Doubtful labels", "audit", facts.audits, _audit),
+    )
+    for title, _, found, show in parts:
+        if found:
+            yield Section(title, [block for finding in found for block in show(finding)])
+    if left := [
+        f"cifar-jax {name} RUN  # {title.lower()}" for title, name, found, _ in parts if not found
+    ]:
+        story = Text("Run any of these, and its results join this report.")
+        yield Section("Look further", [story, Command("\n".join(left))])
+
+
+def explanation_pictures(finding: Finding) -> list[Picture]:
+    """For each image: itself, then a map for each method."""
+    pictures = []
+    for row, (image, *maps) in zip(finding.result["images"], finding.pictures, strict=False):
+        claim = f"{row['class']} {percent(row['confidence'])}"
+        remark = f"labelled {row['label']}" if row.get("label") else ""
+        pictures.append(Picture(image, claim, remark, row["path"]))
+        pictures += map(Picture, maps, finding.result["methods"])
+    return pictures
+
+
+def _explanation(finding: Finding) -> list[Block]:
+    methods = finding.result["methods"]
+    story = (
+        "Yellow counts most towards the class named. Occlusion hides one patch at a time, and "
+        "measures what the class loses. "
+    ) + (
+        "Grad-CAM reads the last feature map, so it is coarser."
+        if len(methods) > 1
+        else "This network has no feature map for Grad-CAM to read."
+    )
+    return [Text(story), Gallery("explanations", explanation_pictures(finding), 1 + len(methods))]
+
+
+def _robustness(finding: Finding) -> list[Block]:
+    result, split = finding.result, finding.result["split"]
+    clean, changes = result["clean"], result["changes"]
+    story = (
+        f"Unchanged, {result['count']:,} {SPLIT_WORDS[split]} images score "
+        f"{percent(clean['accuracy'])} ({interval(clean['accuracy_ci95'])}): the dashed line. "
+        "FGSM and PGD are attacks, which move each pixel a few steps of 255 in the worst direction."
+    )
+    charts = []
+    for group in dict.fromkeys(change["group"] for change in changes):
+        members = [change for change in changes if change["group"] == group]
+        series = [Series("", (0, 3), [clean["accuracy"]] * 2, GREY)] + [
+            Series(
+                change["name"],
+                range(4),
+                [level["accuracy"] for level in (clean, *change["levels"])],
+                colour,
+            )
+            for change, colour in zip(members, (BLUE, ORANGE, GREEN, PURPLE), strict=False)
+        ]
+        axes = Axis("Strength", "whole"), Axis(f"Accuracy: {group}", "share", (0, 1))
+        charts.append(Figure(f"robustness-{split}-{group}", line_chart(series, *axes), ""))
+    rows = [
+        [
+            change["name"],
+            ", ".join(level["label"] for level in change["levels"]),
+            *(f"{at['accuracy']:.1%} ({at['confidence']:.0%})" for at in change["levels"]),
+        ]
+        for change in changes
+    ]
+    examples = [
+        Picture(image, change["name"], level["label"])
+        for change, images in zip(changes, finding.pictures, strict=True)
+        for level, image in zip(change["levels"], images, strict=True)
+    ]
+    return [
+        Text(story),
+        Figures(charts),
+        Text("Accuracy at each strength, with the mean confidence in brackets:"),
+        Table(["Change", "Strengths", "1", "2", "3"], rows, words=2),
+        Gallery(f"robustness-{split}", examples, 3),
+    ]
+
+
+def _audit(finding: Finding) -> list[Block]:
+    result = finding.result
+    story = (
+        f"Each of {counted(result['count'], 'image')} was judged by a model that did not train on "
+        f"it, which agreed with {percent(result['agreement'])} of the labels. "
+    )
+    pictures = [
+        Picture(image, f"{row['suggestion']}?", f"labelled {row['label']}", row["id"])
+        for row, image in zip(result["suspects"], finding.pictures, strict=True)
+    ]
+    story += "These are the most doubtful. Look before you relabel." if pictures else ""
+    heading = Heading(f"In the {SPLIT_WORDS[result['split']]} split")
+    gallery = [Gallery(f"audit-{result['split']}", pictures)] if pictures else []
+    return [heading, Text(story), *gallery]

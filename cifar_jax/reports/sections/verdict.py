@@ -1,0 +1,94 @@
+"""How good the model is, what to do next, and how training went."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cifar_jax.reports.advice import advice
+from cifar_jax.reports.blocks import Block, Figure, Figures, Section, Table, Text, Tiles
+from cifar_jax.reports.facts import SPLIT_WORDS, Facts
+from cifar_jax.reports.figures.canvas import BLUE, ORANGE
+from cifar_jax.reports.figures.chart import Axis, Series, line_chart
+from cifar_jax.reports.wording import ABSENT, compact, counted, duration, interval, percent
+
+DECIMAL = "{:.4f}".format
+METRICS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "count": ("Images", "{:,}".format),
+    "accuracy": ("Accuracy", "{:.2%}".format),
+    "accuracy_ci95": ("95% interval", interval),
+    "accuracy_no_tta": ("Accuracy, one view", "{:.2%}".format),
+    "balanced_accuracy": ("Balanced accuracy", percent),
+    "top3_accuracy": ("Top-3 accuracy", percent),
+    "top5_accuracy": ("Top-5 accuracy", percent),
+    "macro_precision": ("Macro precision", percent),
+    "macro_f1": ("Macro F1", percent),
+    "nll": ("Negative log-likelihood", DECIMAL),
+    "brier": ("Brier score", DECIMAL),
+    "ece": ("Calibration error (ECE)", DECIMAL),
+}
+
+
+def verdict(facts: Facts) -> Section:
+    scores, metrics = facts.scores, facts.metrics
+    commonest = max(row["count"] for row in scores["per_class"]) / scores["count"]
+    tiles = [
+        (
+            f"{SPLIT_WORDS[facts.split].capitalize()} accuracy",
+            percent(scores["accuracy"], 2),
+            f"95% interval {interval(scores['accuracy_ci95'])}",
+        ),
+        ("Macro F1", percent(scores["macro_f1"]), "every class counts the same"),
+        ("Mean confidence", percent(scores["mean_confidence"]), f"ECE {scores['ece']:.3f}"),
+        ("Parameters", compact(metrics["parameters"]), f"{metrics['latency_ms']:.2f} ms an image"),
+    ]
+    summary = (
+        f"The model is right on {round(scores['accuracy'] * scores['count']):,} of {facts.images}. "
+        f"Always naming the commonest class would score {percent(commonest)}."
+    )
+    if left_out := scores.get("left_out_as_trained_on"):
+        summary += f" The score leaves out {counted(left_out, 'image')} that it had trained on."
+    notes: list[Block] = [*advice(facts)] or [
+        Text("No sign of overfitting, underfitting, leakage or a weak class.")
+    ]
+    return Section("Verdict", [Tiles(tiles), Text(summary), *notes])
+
+
+def training(facts: Facts) -> Section:
+    metrics = facts.metrics
+    chosen = "the best in validation" if metrics.get("validation") else "the last"
+    story = (
+        f"Training took {duration(metrics['seconds']['total'])} for "
+        f"{counted(metrics['epochs'], 'epoch')}"
+        f"{' and stopped early' if metrics['stopped_early'] else ''}. "
+        f"The model is that of epoch {metrics['best_epoch']}, {chosen}. "
+        "The training curves are measured while learning, with any augmentation."
+    )
+    curves = [_curve(facts, "accuracy", "share"), _curve(facts, "loss", "number")]
+    return Section("Training", [Text(story), Figures(curves), *_all_metrics(facts)])
+
+
+def _curve(facts: Facts, measure: str, unit: str) -> Figure:
+    series = []
+    for name, prefix, colour in (("training", "train", ORANGE), ("validation", "val", BLUE)):
+        column = f"{prefix}_{measure}"
+        rows = [row for row in facts.history if column in row]
+        if rows or not series:
+            epochs, values = ([row[key] for row in rows] for key in ("epoch", column))
+            series.append(Series(name, epochs, values, colour))
+    best = facts.metrics["best_epoch"]
+    mark = (best, f"best: epoch {best}") if len(series) > 1 else None
+    chart = line_chart(series, Axis("Epoch", "whole"), Axis(measure.capitalize(), unit), mark)
+    return Figure(measure, chart, "")
+
+
+def _all_metrics(facts: Facts) -> list[Block]:
+    splits = {name: facts.metrics[name] for name in SPLIT_WORDS if facts.metrics.get(name)}
+    rows = [
+        [title, *(ABSENT if s.get(key) is None else show(s[key]) for s in splits.values())]
+        for key, (title, show) in METRICS.items()
+        if any(scores.get(key) is not None for scores in splits.values())
+    ]
+    story = "Below, every split is measured alike: the saved model, with no augmentation."
+    if "train" in splits and len(splits) > 1:
+        gap = splits["train"]["accuracy"] - splits[facts.tuning_split]["accuracy"]
+        story += f" The gap from training to {facts.tuning_split} is {100 * gap:.1f} points."
+    return [Text(story), Table(["", *(SPLIT_WORDS[name].capitalize() for name in splits)], rows)]
