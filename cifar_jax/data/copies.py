@@ -15,7 +15,7 @@ AS_SEEN = np.array([[0.3, 0.15, 0], [0.6, -0.15, -0.15], [0.1, 0, 0.15]], np.flo
 # Comparing every pair would take hours for 500,000 pictures. Instead each gets several short
 # codes, on which near copies very likely agree (Charikar's random hyperplanes, 2002), and is
 # compared only with those of the same code that are next to it in brightness.
-CODES, CODE_BITS, NEIGHBOURS = 12, 20, 2
+CODES, CODE_BITS, NEIGHBOURS = 16, 24, 2
 BLOCK = 8192  # rows in memory at once
 
 

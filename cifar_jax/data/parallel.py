@@ -6,39 +6,50 @@ import signal
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from cifar_jax.errors import CifarJaxError
 
-Job = TypeVar("Job")
+Job = TypeVar("Job", bound=Sized)
 Result = TypeVar("Result")
 
+TRIAL_SECONDS = 0.15  # about what starting processes costs
+# Decoding a large picture runs outside Python, so threads share it well. Small pictures hold the
+# interpreter, and take twice as long on threads as on none: they need processes.
+SMALL_PICTURE_SECONDS = 0.001
+MAX_PROCESSES = 16  # more would only wait for the one that gathers their results
 
-def mapped(
-    function: Callable[[Job], Result], jobs: Iterable[Job], processes: bool = False
+
+def mapped(function: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """A job is some pictures. The first jobs run here, which shows what suits the rest."""
+    jobs, seconds, pictures = iter(jobs), 0.0, 0
+    for job in jobs:
+        if seconds > TRIAL_SECONDS:
+            are_small = seconds / pictures < SMALL_PICTURE_SECONDS
+            yield from _pooled(function, itertools.chain([job], jobs), processes=are_small)
+            return
+        start = time.perf_counter()
+        result = function(job)
+        seconds, pictures = seconds + time.perf_counter() - start, pictures + len(job)
+        yield result
+
+
+def _pooled(
+    function: Callable[[Job], Result], jobs: Iterable[Job], processes: bool
 ) -> Iterator[Result]:
-    """Threads start at once, and suit work that is mostly outside Python, like a large photo.
-
-    Processes take a moment to start, and suit many small pictures, which hold the interpreter.
-    """
-    jobs = iter(jobs)
-    first = list(itertools.islice(jobs, 2))
-    if len(first) < 2:
-        yield from map(function, first)
-        return
-
     # Unlike multiprocessing, loky neither forks JAX's threads nor runs the user's script again.
     import loky
 
     cores = loky.cpu_count()
     pool: Executor = ThreadPoolExecutor(cores)
     if processes and cores > 1:
+        cores = min(cores, MAX_PROCESSES)
         pool = loky.ProcessPoolExecutor(cores, initializer=_follow, initargs=(os.getpid(),))
     pending: deque[Future[Result]] = deque()
     try:
-        for job in itertools.chain(first, jobs):
+        for job in jobs:
             pending.append(pool.submit(function, job))
             if len(pending) > 3 * cores:
                 yield pending.popleft().result()

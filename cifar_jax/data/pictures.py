@@ -71,7 +71,7 @@ def _jobs(found: Iterable[Found]) -> Iterator[list[Found]]:
     job, weight = [], 0
     for item in found:
         job.append(item)
-        weight += max(_size(item.picture), JOB_BYTES // 64)
+        weight += max(_size(item.picture), JOB_BYTES // 128)
         if weight >= JOB_BYTES:
             yield job
             job, weight = [], 0
@@ -96,7 +96,7 @@ def _decode_all(
             results.append((name, decode(picture, image_shape, resize)))
         except Unreadable as error:
             if named_directly:
-                raise
+                raise InputError(str(error)) from error  # which can cross between processes
             results.append((name, error.reason))
     return results
 

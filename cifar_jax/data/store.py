@@ -19,7 +19,6 @@ from cifar_jax.data.parallel import mapped
 from cifar_jax.data.source import Part
 
 VERSION = 1  # raise it when the decoder's pixels or this layout change
-MANY_PICTURES = 4000  # from here on, worker processes repay their start
 JOB_BYTES = 1 << 20  # of decoded pixels
 
 Shape = tuple[int, int, int]
@@ -77,7 +76,7 @@ def _fill(pictures: Any, shape: Shape, resize: str, folder: Path) -> None:
         # Plain writes, since a full disk kills a process that writes through a memory map.
         files = {name: stack.enter_context((folder / name).open("wb")) for name in _layout(shape)}
         bar = stack.enter_context(progress(total=count, desc="decoding", unit=" images"))
-        for job, (arrays, reasons) in enumerate(mapped(work, jobs, count >= MANY_PICTURES)):
+        for job, (arrays, reasons) in enumerate(mapped(work, jobs)):
             for name, array in arrays.items():
                 files[name].write(array.data)
             problems += [(job * step + row, reason) for row, reason in reasons.items()]

@@ -105,11 +105,6 @@ def test_predict_reads_files_folders_and_archives_in_order(tmp_path, capsys):
     assert capsys.readouterr().err.count("bad.png: the file is empty") == 2
 
 
-def test_predict_keeps_the_order_over_many_jobs(tmp_path):
-    plant(tmp_path, "", count=300)
-    assert names_read(tmp_path, batch_size=128) == sorted(map(str, tmp_path.iterdir()))
-
-
 def test_predict_refuses_what_gives_no_picture(tmp_path):
     with pytest.raises(InputError, match="holds no pictures"):
         names_read(tmp_path)

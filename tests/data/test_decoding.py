@@ -96,6 +96,13 @@ def test_depth_and_transparency(row, options, expected, channels):
     assert pixels[0].tolist() == [[value] * channels for value in expected]
 
 
+def test_a_phones_heic_is_turned_once():
+    upright, exif, content = np.asarray(scene(1)), Image.Exif(), io.BytesIO()
+    exif[0x112] = 6  # the encoder writes the turn twice, as phones do: in EXIF and in its own box
+    pillow_heif.from_pillow(Image.fromarray(STORED[6](upright))).save(content, exif=exif.tobytes())
+    assert distance(as_is(content.getvalue(), 48, 64), upright) < 8
+
+
 def test_cmyk_animated_and_float_pictures():
     magenta = encoded(Image.new("CMYK", (8, 8), (0, 255, 0, 0)), "jpeg")
     assert distance(as_is(magenta, 8, 8), [255, 0, 255]) < 2

@@ -17,8 +17,9 @@ from data_samples import (
     write,
 )
 
-from cifar_jax.data import store
+from cifar_jax.data import parallel, store
 from cifar_jax.data.loading import load_dataset, load_for_model
+from cifar_jax.data.pictures import read_pictures
 from cifar_jax.errors import CifarJaxError, InputError
 
 
@@ -198,9 +199,17 @@ def test_the_cache_is_reused_mended_and_never_half_written(tmp_path, monkeypatch
     assert_each_id_has_its_pixels(load(root))
 
 
-def test_worker_processes_give_the_same_pixels(tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "MANY_PICTURES", 10)
-    assert_each_id_has_its_pixels(load(plant(tmp_path, "a", "b")))
+@pytest.mark.parametrize("small", [0, 1e9], ids=["threads", "processes"])
+def test_workers_give_the_same_pixels_in_the_same_order(tmp_path, monkeypatch, small):
+    monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(parallel, "SMALL_PICTURE_SECONDS", small)
+    assert_each_id_has_its_pixels(load(plant(tmp_path, "a", "b", count=150)))
+    batches = read_pictures([tmp_path, write(tmp_path / "bad.txt", "text")], (8, 8, 3), "crop", 200)
+    names, images = next(batches)
+    assert names == sorted(map(str, tmp_path.glob("*/*")))[:200]
+    assert np.array_equal(images, [noise(name.removeprefix(f"{tmp_path}/")) for name in names])
+    with pytest.raises(InputError, match=r"bad\.txt"):
+        next(batches)
 
 
 def test_hashes_and_splits_do_not_depend_on_size_or_container(tmp_path):
