@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from cifar_jax.analysis.calibration import log_probabilities, reliability
 from cifar_jax.errors import InputError
 
-Z95 = 1.959963984540054
 TOP_K = (3, 5)
 
 
@@ -43,11 +43,12 @@ def score(
     }
 
 
-def wilson_interval(right: int, count: int) -> tuple[float, float]:
-    """The 95% interval of a share. Unlike p +- 1.96 sigma, it holds near 100% and on few images."""
-    centre = right + Z95**2 / 2
-    reach = Z95 * math.sqrt(right * (count - right) / count + Z95**2 / 4)
-    low, high = (centre - reach) / (count + Z95**2), (centre + reach) / (count + Z95**2)
+def wilson_interval(right: int, count: int, risk: float = 0.05) -> tuple[float, float]:
+    """The interval of a share. Unlike p +- 1.96 sigma, it holds near 100% and on few images."""
+    z = NormalDist().inv_cdf(1 - risk / 2)
+    centre = right + z**2 / 2
+    reach = z * math.sqrt(right * (count - right) / count + z**2 / 4)
+    low, high = (centre - reach) / (count + z**2), (centre + reach) / (count + z**2)
     return (low if right else 0.0), (high if right < count else 1.0)
 
 

@@ -26,11 +26,23 @@ def advice(facts: Facts) -> list[Note]:
 
 
 def _leakage(facts: Facts) -> Iterator[Note]:
-    if count := facts.data.get("leaks", {}).get("count"):
+    count = facts.data.get("leaks", {}).get("count", 0)
+    left_out = sum(
+        (facts.metrics.get(name) or {}).get("left_out_as_trained_on", 0) for name in SPLIT_WORDS
+    )
+    if facts.scores.get("all_trained_on"):
+        yield Note(
+            "These figures are not held out",
+            f"The model has trained on every one of the {facts.images}.",
+            "Score pictures that are new:",
+            "cifar-jax evaluate RUN --data=SOURCE",
+        )
+    elif count:
         yield Note(
             "Leakage between splits",
             f"The data has {counted(count, 'image')} with a copy in another split. A model can "
-            "remember a copy, so it says nothing about new pictures.",
+            "remember a copy, so it says nothing about new pictures. "
+            f"The scores leave out the {left_out:,} that match a training image exactly.",
             "Keep each picture in one split only. This lists the copies:",
             "cifar-jax inspect SOURCE",
         )
@@ -77,7 +89,7 @@ def _shift(facts: Facts) -> Iterator[Note]:
 
 
 def _shortcut(facts: Facts) -> Iterator[Note]:
-    for finding in facts.robustness[-1:]:
+    for finding in facts.robustness[-1:]:  # by name, so validation's if there is one
         result = finding.result
         half = {change["name"]: change["levels"][1] for change in result["changes"]}
         edges, centre = half["centre hidden"], half["background hidden"]
@@ -120,12 +132,13 @@ def _fit(facts: Facts) -> Iterator[Note]:
 def _weak_classes(facts: Facts) -> Iterator[Note]:
     scores = facts.metrics[facts.tuning_split]
     mean = scores["balanced_accuracy"]
+    risk = 0.05 / len(facts.classes)  # among 100 classes, a few look weak by luck
     weak = [
         row
         for row in scores["per_class"]
         if row["count"]
         and row["recall"] < mean - WEAK_BY
-        and wilson_interval(round(row["recall"] * row["count"]), row["count"])[1] < mean
+        and wilson_interval(round(row["recall"] * row["count"]), row["count"], risk)[1] < mean
     ]
     if weak:
         weak.sort(key=lambda row: row["recall"])

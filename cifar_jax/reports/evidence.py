@@ -73,16 +73,19 @@ def load(run: Run, name: str, temperature: float) -> Evidence:
 
 
 def worth_showing(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Places by priority: the worst mistakes, one from each confusion cell, a second, and so on."""
+    """Places by priority: the worst mistakes, then the most confident of each confusion cell."""
     predictions = logits.argmax(axis=1)
     by_confidence = np.argsort(-probabilities(logits).max(axis=1), kind="stable")
     cells = (labels.astype(np.int64) * logits.shape[1] + predictions)[by_confidence]
     by_cell = np.argsort(cells, kind="stable")
     turn = np.empty(len(cells), int)
     turn[by_cell] = np.arange(len(cells)) - np.searchsorted(cells[by_cell], cells[by_cell])
+    fullness = np.bincount(cells)[cells].clip(max=PER_CELL)
+    # Where there is no room for all, the fuller cells are the ones that people will open.
+    share = np.where(turn < PER_CELL, (turn + 0.5) / fullness, 2)
     # A temperature can reorder the mistakes, so keep more than the gallery shows.
-    turn[np.flatnonzero((predictions != labels)[by_confidence])[: 4 * GALLERY]] = -1
-    return by_confidence[np.argsort(turn, kind="stable")[: (turn < PER_CELL).sum()]]
+    share[np.flatnonzero((predictions != labels)[by_confidence])[: 4 * GALLERY]] = -1
+    return by_confidence[np.argsort(share, kind="stable")[: (share < 2).sum()]]
 
 
 def thumbnails_of(split: Split, places: np.ndarray) -> np.ndarray:

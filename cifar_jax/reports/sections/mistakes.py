@@ -30,7 +30,9 @@ def confusion(facts: Facts) -> Section:
         caption += f" These are the {drawn} most confused of {len(classes):,} classes."
     figure = Figure("confusion", confusion_figure(counts, classes), caption)
     matrix = Matrix(figure, _cells(facts, counts))
-    return Section("Classes", [matrix, *_class_tables(facts, counts)])
+    return Section(
+        "Classes", [matrix, Text("Each class, the weakest first:"), *_class_tables(facts, counts)]
+    )
 
 
 def _cells(facts: Facts, counts: np.ndarray) -> dict[str, Cell]:
@@ -66,7 +68,7 @@ def _class_tables(facts: Facts, counts: np.ndarray) -> list[Block]:
         ]
         rows.append((scores["f1"] if scores["count"] else 2, cells))
     weakest_first = [cells for _, cells in sorted(rows, key=lambda row: row[0])]
-    header = ["Class, weakest first", "Most often taken for", "Images", "Precision", "Recall", "F1"]
+    header = ["Class", "Often taken for", "Images", "Precision", "Recall", "F1"]
     if len(rows) <= LONGEST_TABLE:
         return [Table(header, weakest_first, words=2)]
     return [

@@ -48,8 +48,8 @@ def data(facts: Facts) -> Section:
         f"From {facts.config['data.source']}, at {shape(facts.data['image_shape'])}. "
         "A split's fingerprint changes with any image, any label, or their order."
     )
-    if noise := facts.config["data.label_noise"]:
-        story += f" On purpose, {percent(noise)} of the training labels were redrawn at random."
+    if noise := facts.data.get("label_noise"):
+        story += f" On purpose, {percent(noise)} of the training labels were made wrong."
     totals = [
         [title, split["fingerprint"], f"{split['count']:,}"]
         for title, split in zip(titles, splits.values(), strict=True)
@@ -68,8 +68,13 @@ def data(facts: Facts) -> Section:
         blocks.append(Table(["File", "Reason"], rows, 2, f"Files skipped: {len(skipped):,}"))
     for key, title in DATA_FAULTS.items():
         if (fault := facts.data.get(key)) and fault["count"]:
-            rows = [[_plain(example)] for example in fault["examples"][:MOST_LISTED]]
-            blocks.append(Table(["Examples"], rows, folded=f"{title}: {fault['count']:,}"))
+            rows = [
+                [f"{home}: {name}" for home, name in zip(*pair, strict=True)]
+                for pair in zip(fault["splits"], fault["examples"], strict=True)
+            ]
+            blocks.append(
+                Table(["For example", "Its copy"], rows, 2, f"{title}: {fault['count']:,}")
+            )
     return Section("Data", blocks)
 
 

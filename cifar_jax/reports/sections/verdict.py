@@ -36,7 +36,7 @@ def verdict(facts: Facts) -> Section:
             percent(scores["accuracy"], 2),
             f"95% interval {interval(scores['accuracy_ci95'])}",
         ),
-        ("Macro F1", percent(scores["macro_f1"]), "every class counts the same"),
+        ("Macro F1", percent(scores["macro_f1"]), "classes count equally"),
         ("Mean confidence", percent(scores["mean_confidence"]), f"ECE {scores['ece']:.3f}"),
         ("Parameters", compact(metrics["parameters"]), f"{metrics['latency_ms']:.2f} ms an image"),
     ]

@@ -45,6 +45,8 @@ for (const [key, square] of squares) {
   // Thousands of stops would trap someone who is tabbing through the page.
   if (squares.size <= 400) square.setAttribute("tabindex", "0");
 }
+const large = document.querySelector("#confusion svg").viewBox.baseVal.width > 640;
+panel.parentElement.classList.toggle("large", large);
 if (cells.size) show(cells.keys().next().value);
 
 // Paper cannot be unfolded.

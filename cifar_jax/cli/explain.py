@@ -1,0 +1,49 @@
+"""`cifar-jax explain`"""
+
+import argparse
+from pathlib import Path
+
+from cifar_jax.cli.arguments import add_format, add_run, print_json, print_table
+from cifar_jax.console import printable
+
+PLACES = (
+    ("top left", "top", "top right"),
+    ("left", "centre", "right"),
+    ("bottom left", "bottom", "bottom right"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument(
+        "paths",
+        metavar="IMAGE",
+        nargs="*",
+        help="pictures, folders or archives; by default a sample of validation",
+    )
+    parser.add_argument(
+        "--class", dest="class_name", metavar="NAME", help="explain this class, not the prediction"
+    )
+    parser.add_argument(
+        "--output", type=Path, metavar="FILE", help="a new PNG (default: RUN/figures/explain.png)"
+    )
+    add_format(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from cifar_jax.workflows.explain import explain
+
+    result = explain(args.run, args.paths, args.class_name, args.output)
+    if args.format == "json":
+        print_json(result)
+        return
+    rows = [
+        [row["path"], row["class"], f"{row['confidence']:.2%}", *map(_place, row["peaks"].values())]
+        for row in result["images"]
+    ]
+    print_table([["image", "class", "confidence", *result["methods"]], *rows])
+    print(printable(f"Picture: {result['picture']}"))
+
+
+def _place(peak: dict[str, float] | None) -> str:
+    return PLACES[int(3 * peak["y"])][int(3 * peak["x"])] if peak else "nowhere"

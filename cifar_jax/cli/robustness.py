@@ -1,0 +1,34 @@
+"""`cifar-jax robustness`"""
+
+import argparse
+
+from cifar_jax.cli.arguments import add_format, add_run, positive_int, print_json, print_table
+from cifar_jax.cli.evaluate import accuracy_line
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--split", choices=("train", "validation", "test"), default="validation")
+    parser.add_argument(
+        "--limit",
+        type=positive_int,
+        metavar="N",
+        help="the size of the sample (default: 50 to 1,000, by the network's cost)",
+    )
+    add_format(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from cifar_jax.workflows.robustness import robustness
+
+    result = robustness(args.run, args.split, args.limit)
+    if args.format == "json":
+        print_json(result)
+        return
+    print(accuracy_line(args.split, result["clean"] | {"count": result["count"]}), end="\n\n")
+    rows = [
+        [change["name"], level["label"], f"{level['accuracy']:.1%}", f"{level['confidence']:.1%}"]
+        for change in result["changes"]
+        for level in change["levels"]
+    ]
+    print_table([["change", "strength", "accuracy", "confidence"], *rows])
