@@ -52,14 +52,14 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 class Reliability(NamedTuple):
     """One entry for each confidence bin that holds an image."""
 
-    count: np.ndarray
+    images: np.ndarray
     confidence: np.ndarray
     accuracy: np.ndarray
 
     @property
     def ece(self) -> float:
         """Expected calibration error: how far confidence is from accuracy, over all images."""
-        return float(np.average(np.abs(self.accuracy - self.confidence), weights=self.count))
+        return float(np.average(np.abs(self.accuracy - self.confidence), weights=self.images))
 
 
 def reliability(confidence: np.ndarray, correct: np.ndarray, bins: int = BINS) -> Reliability:

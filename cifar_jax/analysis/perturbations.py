@@ -92,7 +92,7 @@ def hide_background(images: np.ndarray, area: float) -> np.ndarray:
 
 
 CHANGES = (
-    Change("noise", "corruption", noise, (8, 16, 32), "{}/255"),
+    Change("noise", "corruption", noise, (4, 8, 16), "{}/255"),
     Change("blur", "corruption", blur, (0.015, 0.03, 0.05), "{:.1%}"),
     Change("JPEG", "corruption", jpeg, (60, 25, 10), "quality {}"),
     Change("low resolution", "corruption", low_resolution, (0.75, 0.5, 0.25), "{:.0%}"),

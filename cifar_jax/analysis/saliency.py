@@ -1,20 +1,23 @@
 """Where in an image the evidence for a class lies. Each map runs from 0 to 1."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 PATCH_SHARE = 1 / 4  # of each side
-OVERLAP = 3  # patches over each pixel, along each side
+OVERLAP = 3  # about so many patches cover each pixel, along each side
 
 
 def grad_cam(feature_map: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    """The channels of (height, width, channels), weighted by their mean gradient.
+    """What each place of a (height, width, channels) map adds to the class's logit.
 
-    Selvaraju et al., 2017. The result is as coarse as the feature map.
+    Under a head that averages over places, this is exactly Grad-CAM (Selvaraju et al., 2017). That
+    averages the gradient too, and so points to the wrong place under a head that flattens the map.
+    Here each place keeps its own gradient, as in HiResCAM (Draelos and Carin, 2020).
     """
-    return _scaled(feature_map @ gradient.mean(axis=(0, 1)))
+    return _scaled((feature_map * gradient).sum(axis=-1))
 
 
 def occlusion(
@@ -44,7 +47,7 @@ def occlusion_passes(height: int, width: int) -> int:
 def _spans(side: int) -> list[slice]:
     """Patches hang over the edges, so that a corner is hidden as often as the centre."""
     stride = max(1, round(side * PATCH_SHARE / OVERLAP))
-    length = stride * min(OVERLAP, max(1, round(side * PATCH_SHARE)))
+    length = stride * math.ceil(side * PATCH_SHARE / stride)
     return [slice(max(start, 0), start + length) for start in range(stride - length, side, stride)]
 
 

@@ -89,20 +89,25 @@ def _shift(facts: Facts) -> Iterator[Note]:
 
 
 def _shortcut(facts: Facts) -> Iterator[Note]:
-    for finding in facts.robustness[-1:]:  # by name, so validation's if there is one
-        result = finding.result
-        half = {change["name"]: change["levels"][1] for change in result["changes"]}
-        edges, centre = half["centre hidden"], half["background hidden"]
-        skill = result["clean"]["accuracy"] - result["baseline"]
+    """Compares equal areas. Halves suit a small mark; a large one reaches into the central half."""
+    if not facts.robustness:
+        return
+    result = facts.robustness[-1].result  # they are in order of name, so validation's if it has one
+    levels = {change["name"]: change["levels"][1:] for change in result["changes"]}
+    skill = result["clean"]["accuracy"] - result["baseline"]
+    for part, edges, centre in zip(
+        ("half", "quarter"), levels["centre hidden"], levels["background hidden"], strict=True
+    ):
         if skill > 0 and edges["accuracy_ci95"][0] - centre["accuracy_ci95"][1] > 0.3 * skill:
             yield Note(
                 "The model may use a shortcut",
-                f"It scores {percent(edges['accuracy'])} on the outer half of each picture "
-                f"alone, and only {percent(centre['accuracy'])} on the central half.",
+                f"It scores {percent(edges['accuracy'])} on the outer {part} of each picture "
+                f"alone, and only {percent(centre['accuracy'])} on the central {part}.",
                 "Unless the subject is at the edge, a mark or a background gives the class away. "
                 "See where it looks:",
                 "cifar-jax explain RUN",
             )
+            return
 
 
 def _fit(facts: Facts) -> Iterator[Note]:

@@ -1,5 +1,7 @@
 """Write a run's report from its folder alone."""
 
+from pathlib import PurePath
+
 from cifar_jax import files
 from cifar_jax.reports.blocks import Document
 from cifar_jax.reports.facts import Facts
@@ -39,5 +41,5 @@ def compose(facts: Facts) -> Document:
         counted(facts.data["splits"]["train"]["count"], "training image"),
         f"seed {config['seed']}",
     ]
-    title = f"{config['name']} on {config['data.source']}"
+    title = f"{config['name']} on {PurePath(config['data.source']).name or 'this folder'}"
     return Document(title, " \N{MIDDLE DOT} ".join(subtitle), sections)

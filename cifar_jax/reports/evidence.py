@@ -19,7 +19,7 @@ GALLERY = 24  # the most confident mistakes
 PER_CELL = 12  # pictures behind a cell of the confusion matrix
 # Between them, these keep the page's pictures to about 3 MB.
 MOST_THUMBNAILS = 1800
-MOST_PIXELS = 2_400_000
+MOST_PIXELS = 2_000_000
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from cifar_jax.analysis import saliency
@@ -70,7 +71,7 @@ def explain(
 def heat_maps(classifier: Classifier, image: np.ndarray, target: int) -> dict[str, np.ndarray]:
     maps = {}
     if classifier.feature_gradients is not None:
-        pair = classifier.feature_gradients(image[None].astype(np.float32), np.int32([target]))
+        pair = classifier.feature_gradients(jnp.float32(image[None]), jnp.array([target]))
         maps["Grad-CAM"] = saliency.grad_cam(*(np.asarray(part[0]) for part in pair))
     return maps | {"occlusion": saliency.occlusion(classifier.logits, image, target)}
 

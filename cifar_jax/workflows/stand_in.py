@@ -13,10 +13,12 @@ from cifar_jax.console import notice
 from cifar_jax.data.dataset import Dataset
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
+from cifar_jax.reports.wording import duration
 from cifar_jax.workflows.fit import fit
 
 WIDTHS = (32, 64, 96, 96)
-BUDGET_PIXELS = 125_000 * 32 * 32  # that each fold trains on: under two minutes on two cores
+BUDGET_PIXELS = 225_000 * 32 * 32  # that each fold trains on
+PIXELS_A_SECOND = 2500 * 32 * 32  # on two cores
 EPOCHS = (3, 10)
 BATCH_SIZES = (16, 256)
 
@@ -41,11 +43,13 @@ def cross_validated(dataset: Dataset, folds: int, config: ConfigDict | None = No
     split = dataset.splits["train"]
     fold_of = assign_folds(split, folds, seed=0)
     each = len(split) * (folds - 1) // folds
+    is_default = config is None
     config = checked(config or default_stand_in(each, dataset.image_shape))
-    notice(
-        f"training {folds} stand-ins, each for {config.train.epochs} epochs on about {each:,} "
-        "images; the default takes up to 2 minutes a fold on two cores"
-    )
+    cost = f"training {folds} stand-ins for {config.train.epochs} epochs of {each:,} images"
+    if is_default:
+        pixels = folds * config.train.epochs * each * math.prod(dataset.image_shape[:2])
+        cost += f": roughly {duration(pixels / PIXELS_A_SECOND)} on two cores, and some compiling"
+    notice(cost)
     chances = np.empty((len(split), len(dataset.classes)))
     for fold in range(folds):
         left_out = split.take(fold_of == fold)

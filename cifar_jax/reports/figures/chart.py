@@ -37,10 +37,10 @@ def line_chart(
     y_ticks = ticks(np.concatenate([y_axis.reach, *(line.y for line in series)]), y_axis.unit)
 
     def across(x: Sequence[float] | np.ndarray) -> np.ndarray:
-        return np.interp(x, x_ticks[[0, -1]], (LEFT, RIGHT))
+        return np.interp(np.asarray(x), x_ticks[[0, -1]], (LEFT, RIGHT))
 
     def up(y: Sequence[float] | np.ndarray) -> np.ndarray:
-        return np.interp(y, y_ticks[[0, -1]], (BOTTOM, TOP))
+        return np.interp(np.asarray(y), y_ticks[[0, -1]], (BOTTOM, TOP))
 
     for tick, y in zip(y_ticks, up(y_ticks), strict=True):
         canvas.line([(LEFT, y), (RIGHT, y)], RULE)

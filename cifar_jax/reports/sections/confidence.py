@@ -49,7 +49,7 @@ def _reliability(evidence: Evidence) -> Figure:
     for name, claimed, colour in curves:
         bins = reliability(claimed, evidence.correct)
         series.append(
-            Series(name, bins.confidence, bins.accuracy, colour, bins.count / len(claimed))
+            Series(name, bins.confidence, bins.accuracy, colour, bins.images / len(claimed))
         )
     return Figure(
         "reliability",

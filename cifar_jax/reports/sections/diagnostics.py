@@ -41,7 +41,7 @@ def explanation_pictures(finding: Finding) -> list[Picture]:
     """For each image: itself, then a map for each method."""
     pictures = []
     for row, (image, *maps) in zip(finding.result["images"], finding.pictures, strict=False):
-        claim = f"{row['class']} {percent(row['confidence'])}"
+        claim = f"{row['class']}: {percent(row['confidence'])}"
         remark = f"labelled {row['label']}" if row.get("label") else ""
         pictures.append(Picture(image, claim, remark, row["path"]))
         pictures += map(Picture, maps, finding.result["methods"])
@@ -54,7 +54,7 @@ def _explanation(finding: Finding) -> list[Block]:
         "Yellow counts most towards the class named. Occlusion hides one patch at a time, and "
         "measures what the class loses. "
     ) + (
-        "Grad-CAM reads the last feature map, so it is coarser."
+        "Grad-CAM, here with each place's own gradient, reads the last feature map."
         if len(methods) > 1
         else "This network has no feature map for Grad-CAM to read."
     )

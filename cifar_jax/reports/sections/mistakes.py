@@ -84,7 +84,7 @@ def confident_mistakes(facts: Facts) -> Section:
         _picture(
             facts,
             place,
-            f"{classes[evidence.predictions[place]]} {percent(evidence.confidence[place])}",
+            f"{classes[evidence.predictions[place]]}: {percent(evidence.confidence[place])}",
             f"labelled {classes[evidence.labels[place]]}",
         )
         for place in places[:GALLERY]
@@ -93,7 +93,7 @@ def confident_mistakes(facts: Facts) -> Section:
         return Section("Mistakes", [Text(f"There is no mistake among the {facts.images}.")])
     story = (
         f"The model made {counted(int((~evidence.correct).sum()), 'mistake')}, and was surest of "
-        "these. In such a list the label is often the one at fault."
+        "these. Look for wrong labels among them."
     )
     return Section("Mistakes", [Text(story), Gallery("mistakes", pictures)])
 

@@ -67,7 +67,7 @@ def training(facts: Facts) -> Section:
 
 
 def _curve(facts: Facts, measure: str, unit: str) -> Figure:
-    series = []
+    series: list[Series] = []
     for name, prefix, colour in (("training", "train", ORANGE), ("validation", "val", BLUE)):
         column = f"{prefix}_{measure}"
         rows = [row for row in facts.history if column in row]
@@ -88,6 +88,8 @@ def _all_metrics(facts: Facts) -> list[Block]:
         if any(scores.get(key) is not None for scores in splits.values())
     ]
     story = "Below, every split is measured alike: the saved model, with no augmentation."
+    if "train" in splits and splits["train"]["count"] < facts.data["splits"]["train"]["count"]:
+        story += " The training split is sampled."
     if "train" in splits and len(splits) > 1:
         gap = splits["train"]["accuracy"] - splits[facts.tuning_split]["accuracy"]
         story += f" The gap from training to {facts.tuning_split} is {100 * gap:.1f} points."
