@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PNG",
         help="where the contact sheet goes (default: under runs/inspect/)",
     )
-    add_config(parser, default="cnn_tuned")
+    add_config(parser, default="scratch")
     add_format(parser)
 
 

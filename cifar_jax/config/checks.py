@@ -5,6 +5,7 @@ import difflib
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -14,8 +15,14 @@ from cifar_jax.config.keys import GROUP_KEYS, KEYS
 from cifar_jax.errors import InputError
 
 
-class Unconfirmed(str):
+@dataclass(frozen=True, repr=False)
+class Unconfirmed:
     """Code that a data file names. It is imported only once the user has named it too."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
 
 
 def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
@@ -33,7 +40,7 @@ def require_known(path: str, keys: Mapping[str, Key] = KEYS, prefix: str = "") -
     if path in keys:
         return keys[path]
     same_ending = [known for known in keys if known.endswith("." + path.rpartition(".")[2])]
-    near = same_ending or difflib.get_close_matches(path, keys, n=1)
+    near = same_ending or difflib.get_close_matches(path, keys, n=1, cutoff=0.55)
     advice = f"did you mean {prefix}{near[0]}?" if near else "docs/config.md lists them all"
     raise InputError(f"unknown config key {prefix}{path}; {advice}")
 
@@ -43,6 +50,11 @@ def checked(config: ConfigDict) -> ConfigDict:
     if not isinstance(config, ConfigDict):
         raise InputError(f"expected a config from get_config(), not {type(config).__name__}")
     flat = flatten(config)
+    if isinstance(name := flat.get("model.name"), Unconfirmed):
+        raise InputError(
+            f"the config file names code to run, {name}; if you trust that code, "
+            f"say so by adding {shlex.quote(f'--config.model.name={name}')}"
+        )
     _check_values(flat, KEYS)
     if missing := KEYS.keys() - flat.keys():
         raise InputError(f"the config lacks {min(missing)}; start from get_config() of a recipe")
@@ -57,11 +69,6 @@ def checked(config: ConfigDict) -> ConfigDict:
     if scheduled and (epochs == "auto" or scheduled < epochs):
         raise InputError(
             "optimizer.schedule_epochs needs a number for train.epochs, and no larger one"
-        )
-    if isinstance(name := config.model.name, Unconfirmed):
-        raise InputError(
-            f"the config file names code to run, {name}; if you trust that code, "
-            f"say so by adding {shlex.quote(f'--config.model.name={name}')}"
         )
     return copy.deepcopy(config)
 

@@ -38,8 +38,8 @@ def number(
     return Kind(words, accepts)
 
 
-def whole(low: int = 0, high: int = 2**31 - 1) -> Kind:
-    words = f"a whole number from {low} to {high}"
+def whole(low: int = 0, high: int = 2 * 10**9) -> Kind:
+    words = f"a whole number from {low} to {'2 billion' if high == 2 * 10**9 else high}"
     return Kind(words, lambda value: type(value) is int and low <= value <= high)
 
 

@@ -53,7 +53,8 @@ MODEL_KEYS = {
     "name": Key(
         "cnn",
         either(TEXT, Kind("a Flax module's class", lambda value: isinstance(value, type))),
-        "`cnn`, `resnet`, `ioc`, `speednet`, or your own: `file.py:Net` or `module:Net`.",
+        "`cnn`, `resnet`, `ioc`, `speednet`, your own as `file.py:Net` or `module:Net`, "
+        "or `auto`: the network that `init_from` holds.",
     ),
     "args": Key({}, TABLE, "The module's arguments. Overriding `model.name` clears the recipe's."),
     "dropout": Key(0.0, FRACTION, "Dropout before the last layer; passed on as `dropout`."),

@@ -14,7 +14,7 @@ WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
 def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
-    if overrides.get("model.name", config.model.name) != config.model.name:
+    if overrides.get("model.name", str(config.model.name)) != str(config.model.name):
         config.model.args = {}  # they were the other network's
     tables = tuple(f"{path}." for path, key in KEYS.items() if key.kind is TABLE)
     for path, text in overrides.items():

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from cifar_jax.devices import hardware
 from cifar_jax.devices.placement import Placement
 from cifar_jax.files import cache_dir
 
@@ -22,12 +23,15 @@ def compiled(
     arguments: Sequence[Any],
     placement: Placement | None = None,
     donate: tuple[int, ...] = (),
+    once: bool = False,
 ) -> Callable[..., Any]:
-    """`function`, ready to run on arguments like these."""
+    """`function`, ready for arguments like these. If it runs just `once`, compile it in haste."""
     _use_cache()
-    options = None
+    options: dict[str, Any] = {}
     if placement and placement.single_cores:  # every core has work of its own already
-        options = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    if once and not hardware.on_accelerator():
+        options["xla_backend_optimization_level"] = 0
     lowered = jax.jit(function, donate_argnums=donate, compiler_options=options).lower(*arguments)
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")

@@ -25,14 +25,18 @@ def device_kind() -> str:
     return _cpu_info("model name") or platform.processor() or platform.machine()
 
 
+def cpu_features() -> list[str]:
+    return _cpu_info("flags|Features").split()
+
+
 def gains_from_bfloat16() -> bool:
     if jax.default_backend() == "gpu":
         return float(getattr(jax.devices()[0], "compute_capability", "0").lstrip("gfx")[:3]) >= 8
-    return on_accelerator() or "avx512_bf16" in _cpu_info("flags").split()
+    return on_accelerator() or "avx512_bf16" in cpu_features()
 
 
 @functools.cache
 def _cpu_info(field: str) -> str:
     path = Path("/proc/cpuinfo")  # Linux only
-    found = re.search(rf"^{field}\s*: (.*)$", path.read_text() if path.exists() else "", re.M)
+    found = re.search(rf"^(?:{field})\s*: (.*)$", path.read_text() if path.exists() else "", re.M)
     return found[1] if found else ""

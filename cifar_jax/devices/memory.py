@@ -4,13 +4,15 @@ Getting it back costs a page fault for each 4 KB, a quarter or more of a CPU ste
 """
 
 import ctypes
+import functools
 import mmap
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8  # mallopt's option numbers
-HUGE_PAGE_BYTES = 4 << 30  # of address space; only what is used takes memory
+# These are address space; only what is used takes memory.
+POOLS, POOL_BYTES, HUGE_PAGE_BYTES = 48, 32 << 20, 4 << 30
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _keeping = False
@@ -26,7 +28,7 @@ def kept_memory(worthwhile: bool = True) -> Iterator[None]:
     _keeping = True
     _libc.mallopt(MMAP_MAX, 0)
     _libc.mallopt(TRIM_THRESHOLD, -1)
-    _grow_heap_in_huge_pages(_libc)
+    _lay_out_heap(_libc)
     try:
         yield
     finally:
@@ -39,14 +41,25 @@ def kept_memory(worthwhile: bool = True) -> Iterator[None]:
 
 
 def use_one_heap() -> None:
-    """Let all threads reuse the same freed memory. This cannot be undone, so no library call does."""
+    """Let all threads reuse the same freed memory. It cannot be undone, so only commands ask."""
     if _libc is not None:
         _libc.mallopt(ARENA_MAX, 1)
 
 
-def _grow_heap_in_huge_pages(libc: ctypes.CDLL) -> None:
-    libc.malloc.restype = ctypes.c_void_p
-    if start := libc.malloc(ctypes.c_size_t(HUGE_PAGE_BYTES)):
+def _lay_out_heap(libc: ctypes.CDLL) -> None:
+    """Pools for small blocks, and above them huge pages for large ones."""
+    libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+    libc.free.argtypes = [ctypes.c_void_p]
+    _make_pools(libc)
+    if start := libc.malloc(HUGE_PAGE_BYTES):
         page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
         libc.madvise(page, ctypes.c_size_t(HUGE_PAGE_BYTES), mmap.MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(start))
+        libc.free(start)
+
+
+@functools.cache
+def _make_pools(libc: ctypes.CDLL) -> None:
+    """Otherwise small blocks settle in freed scratch memory, and the next call needs it all anew."""
+    pools = [libc.malloc(POOL_BYTES) for _ in range(POOLS)]
+    for pool in filter(None, pools):
+        libc.realloc(ctypes.c_void_p(pool), ctypes.c_size_t(1))  # its first byte stays, as a wall

@@ -38,6 +38,7 @@ class Classifier:
             lambda *arguments: self._program.logits(*arguments),
             model.image_shape,
             model.network["flops"],
+            name=model.computation,
         )
         self.runner.use(model.weights)
 
@@ -125,9 +126,4 @@ class Classifier:
 
 def load(run: Run | str | os.PathLike[str]) -> Classifier:
     """The model of a run folder, or a `model` folder on its own. Nothing is written there."""
-    root = run.root if isinstance(run, Run) else Path(run).expanduser()
-    for folder in (Run(root).model, root):
-        if (folder / "model.json").is_file():
-            return Classifier(SavedModel.load(folder))
-    Run.open(root)
-    raise InputError(f"{root} has no model yet; let `train` finish, or run it again to resume")
+    return Classifier(SavedModel.find(run.root if isinstance(run, Run) else Path(run).expanduser()))

@@ -1,5 +1,6 @@
 """Run a forward pass over any number of images, with few compiled batch sizes."""
 
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -9,12 +10,13 @@ import jax
 import numpy as np
 from jax.sharding import PartitionSpec
 
-from cifar_jax import ops
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import compiled
+from cifar_jax.devices.executables import remembered
 from cifar_jax.devices.placement import AXIS, Placement, place
 from cifar_jax.inference.program import Weights
+from cifar_jax.ops import settings
 
 BATCH_PIXELS = 2**16  # for each core: enough to keep it busy, and few enough to stay in the caches
 ACCELERATOR_CORES = 16  # what one counts as
@@ -34,8 +36,10 @@ class Runner:
         logits: Callable[[Weights, jax.Array], jax.Array],
         image_shape: tuple[int, int, int],
         flops: int,
+        name: object = None,
     ) -> None:
-        self._logits, self._flops = logits, flops
+        """With a `name` that identifies `logits`, later processes need not even trace it."""
+        self._logits, self._flops, self._name = logits, flops, name
         self._compiled: dict[int, Compiled] = {}
         self.compile_seconds = 0.0
         accelerated = hardware.on_accelerator()
@@ -78,14 +82,16 @@ class Runner:
         arguments = self._placed[placement], jax.device_put(batch, placement.sharding(AXIS))
         if known is None:
             started = time.perf_counter()
-            known = Compiled(compiled(self._mapped(placement), arguments, placement), placement)
+            make = functools.partial(compiled, self._mapped(placement), arguments, placement)
+            call = remembered((self._name, batch.shape), placement, make) if self._name else make()
+            known = Compiled(call, placement)
             self._compiled[len(batch)] = known
             self.compile_seconds += time.perf_counter() - started
         return known.call(*arguments)
 
     def _mapped(self, placement: Placement) -> Callable[[Weights, jax.Array], jax.Array]:
         def classify(weights: Weights, pixels: jax.Array) -> jax.Array:
-            with ops.settings(chunked=placement.single_cores):
+            with settings(chunked=placement.single_cores):
                 return self._logits(weights, pixels)
 
         whole, divided = PartitionSpec(), PartitionSpec(AXIS)

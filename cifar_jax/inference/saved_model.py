@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, write_bytes, write_json
-from cifar_jax.run import FORMAT_VERSION, check_format
+from cifar_jax.run import FORMAT_VERSION, Run, check_format
 
 WEIGHTS, TRAINED_ON = "weights.safetensors", "trained_on.npy"
 
@@ -28,6 +28,12 @@ class SavedModel:
     weights: dict[str, np.ndarray]
     trained_on: np.ndarray  # the content hashes of every image that these weights have seen
     stablehlo: dict[str, bytes]  # the forward pass of a user's own network; else empty
+
+    @property
+    def computation(self) -> object:
+        """All that decides the forward pass, but for the weights' values."""
+        shapes = sorted((path, w.shape, str(w.dtype)) for path, w in self.weights.items())
+        return self.network, shapes, [_digest(content) for content in self.stablehlo.values()]
 
     def save(self, folder: Path) -> None:
         hashes = io.BytesIO()
@@ -46,6 +52,15 @@ class SavedModel:
             folder / "model.json",
             {"format_version": FORMAT_VERSION, **described, "sha256": digests},
         )
+
+    @classmethod
+    def find(cls, root: Path) -> Self:
+        """The model of a run folder, or a `model` folder on its own."""
+        for folder in (Run(root).model, root):
+            if (folder / "model.json").is_file():
+                return cls.load(folder)
+        Run.open(root)
+        raise InputError(f"{root} has no model yet; let `train` finish, or run it again to resume")
 
     @classmethod
     def load(cls, folder: Path) -> Self:

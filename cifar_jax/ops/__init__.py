@@ -8,7 +8,6 @@ from cifar_jax.ops.context import Settings, current, image_keys, settings
 from cifar_jax.ops.convolution import conv
 from cifar_jax.ops.normalization import batch_norm
 from cifar_jax.ops.pooling import max_pool
-from cifar_jax.ops.products import product
 
 __all__ = [
     "Settings",
@@ -17,6 +16,5 @@ __all__ = [
     "current",
     "image_keys",
     "max_pool",
-    "product",
     "settings",
 ]

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 
@@ -38,12 +37,12 @@ def pad_axis(x: Array, axis: int, before: int, after: int) -> Array:
 
 
 def transposed(stack: Array) -> Array:
-    """Each matrix of a stack, transposed by XLA's vectorised copy rather than by a scalar loop.
+    """The bits of each matrix of a stack, transposed.
 
-    The result is flat, or XLA would relabel the layout and leave the moving to whatever is next.
+    Within a pass XLA transposes with a scalar loop. A transposition that is a pass of its own only
+    relabels the layout, and the copy that XLA then adds to restore it is vectorised.
     """
-    by_columns = Layout(major_to_minor=(0, 2, 1))
-    return one_pass(lambda x: with_layout_constraint(x, by_columns).swapaxes(1, 2).ravel(), stack)
+    return one_pass(lambda x: x.swapaxes(1, 2), one_pass(as_bits, stack))
 
 
 def rounded(x: Array, dtype: DTypeLike) -> Array:

@@ -71,10 +71,10 @@ def _forward(
     factoring: Factoring, x: Array, kernel: Array, matrices: Array
 ) -> tuple[Array, tuple[Array, Array]]:
     rows = factoring.spread(x)
-    y = factoring.collect(product("grk,gko->gro", rows, from_bits(matrices), x.dtype))
+    y = factoring.collect(_product("grk,gko->gro", rows, from_bits(matrices), x.dtype))
     # A product whose left side is transposed takes a slow path. So transpose the rows for the
     # kernel's gradient now, while they are in the cache.
-    return y, (transposed(one_pass(as_bits, rows)), matrices)
+    return y, (one_pass(jnp.ravel, transposed(rows)), matrices)
 
 
 def _backward(
@@ -82,8 +82,8 @@ def _backward(
 ) -> tuple[Array, Array, None]:
     columns, matrices = map(from_bits, saved)
     d_products = factoring.collect_transposed(dy)
-    d_rows = product("gro,gko->grk", d_products, matrices, dy.dtype)
-    d_matrices = product(
+    d_rows = _product("gro,gko->grk", d_products, matrices, dy.dtype)
+    d_matrices = _product(
         "gkr,gro->gko", columns.reshape(*matrices.shape[:2], -1), d_products, dy.dtype
     )
     return factoring.spread_transposed(d_rows), factoring.kernel_transposed(d_matrices), None
@@ -92,6 +92,6 @@ def _backward(
 _convolve.defvjp(_forward, _backward)
 
 
-def product(formula: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
+def _product(formula: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
     """An einsum that sums in `dtype`, however narrow its operands."""
     return jnp.einsum(formula, left, right, preferred_element_type=dtype)

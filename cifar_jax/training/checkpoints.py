@@ -28,11 +28,12 @@ class Snapshot(NamedTuple):
 class LatestAndTheirBest(ocp.checkpoint_managers.PreservationPolicy):
     """Each of the latest keeps the best as of then, so that a run can go on from either."""
 
+    def __init__(self) -> None:
+        self.best_as_of: dict[int, int] = {}
+
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        latest = checkpoints[-LATEST:]
-        kept = {info.step for info in latest} | {
-            (info.metrics or {}).get("best_step") for info in latest
-        }
+        latest = [info.step for info in checkpoints[-LATEST:]]
+        kept = {*latest, *map(self.best_as_of.get, latest)}
         return [info.step in kept for info in checkpoints]
 
 
@@ -41,10 +42,9 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
+        self._policy = LatestAndTheirBest()
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=LatestAndTheirBest(),
-            best_fn=lambda metrics: metrics["best_step"],  # without one, Orbax stores no metrics
-            cleanup_tmp_directories=True,
+            preservation_policy=self._policy, cleanup_tmp_directories=True
         )
         self._log_level = logging.getLogger("absl").level
         logging.getLogger("absl").setLevel(logging.CRITICAL)  # failures reach us as exceptions
@@ -69,8 +69,9 @@ class Checkpoints:
             state=ocp.args.StandardSave(_packed(state)),
             history=ocp.args.JsonSave(dataclasses.asdict(history)),
         )
+        self._policy.best_as_of[history.step] = history.best_step
         with self._writing():
-            self._manager.save(history.step, args=items, metrics={"best_step": history.best_step})
+            self._manager.save(history.step, args=items)
 
     def restore(self, like: TrainState) -> tuple[Snapshot, Snapshot | None] | None:
         """The latest snapshot that can be read, and the best as of then."""
@@ -85,11 +86,10 @@ class Checkpoints:
                 damaged.append((step, type(error).__name__))
                 continue
             for bad, cause in damaged:
-                notice(
-                    f"the checkpoint of step {bad} is damaged ({cause}); going back to an earlier one"
-                )
+                notice(f"the checkpoint of step {bad} is damaged ({cause}); using an earlier one")
                 shutil.rmtree(self._folder / str(bad))
             self._manager.reload()
+            self._policy.best_as_of[step] = best_step
             return latest, best
         if steps:
             raise CifarJaxError(

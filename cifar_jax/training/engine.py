@@ -59,17 +59,15 @@ class Engine:
         self._structure, self._train = structure, train
         self._compiled: dict[Any, Callable[..., Any]] = {}
 
-    def initial_state(self, given: calling.Variables) -> TrainState:
+    def initial_state(self, given: calling.Variables, statistics: Any = None) -> TrainState:
         train, config = self._train, self.task.config
         count = max(SAMPLE_PIXELS // math.prod(train.store.shape[1:3]), 1)
         sample = self._sample(count if "constants" in self._structure.variables else 1)
-        arguments = (
-            np.uint32(config.seed),
-            sample,
-            pixel_statistics(train, config.data.normalize),
-            given,
+        statistics = statistics or pixel_statistics(train, config.data.normalize)
+        arguments = np.uint32(config.seed), sample, statistics, given
+        state = self._run(
+            "initial", functools.partial(initial_state, self.task), *arguments, once=True
         )
-        state = self._run("initial", functools.partial(initial_state, self.task), *arguments)
         return self.placement.replicate(jax.device_get(state))
 
     @functools.cached_property
@@ -144,13 +142,11 @@ class Engine:
         mesh = self.placement.mesh
         return jax.shard_map(training, mesh=mesh, in_specs=inputs, out_specs=WHOLE, check_vma=False)
 
-    def _run(
-        self, name: Any, function: Callable[..., Any], *arguments: Any, donate: tuple[int, ...] = ()
-    ) -> Any:
+    def _run(self, name: Any, function: Callable[..., Any], *arguments: Any, **how: Any) -> Any:
         if name not in self._compiled:
             jax.block_until_ready(arguments)  # or the work in the queue would count as compiling
             started = time.perf_counter()
-            self._compiled[name] = compiled(function, arguments, self.placement, donate)
+            self._compiled[name] = compiled(function, arguments, self.placement, **how)
             self.compile_seconds += time.perf_counter() - started
         return self._compiled[name](*arguments)
 

@@ -4,43 +4,44 @@ Jordan et al., 2024, https://kellerjordan.github.io/posts/muon. This is the form
 speed records use: three iterations, no scaling by shape, and kernels held at a fixed norm.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.typing import DTypeLike
-
-from cifar_jax import ops
+from jaxtyping import Float
 
 ITERATIONS = 3
 QUINTIC = (3.4576, -4.7391, 2.0843)
 RESCALING_GAPS = (2, 17)  # steps between rescalings, at the start and at the end of the run
 
 
-def orthogonalize(updates: Array, dtype: DTypeLike) -> Array:
-    """Newton-Schulz: push the singular values of a matrix towards 1, and keep its directions."""
-    wide = updates.shape[0] <= updates.shape[1]
-    x = updates if wide else updates.T
-    x = x / (jnp.linalg.norm(x) + 1e-7)
-    a, b, c = QUINTIC
+def orthogonalize(x: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+    """Newton-Schulz: push the singular values of a matrix towards 1, and keep its directions.
 
-    def product(formula: str, left: Array, right: Array) -> Array:
-        return ops.product(formula, left.astype(dtype), right.astype(dtype), x.dtype)
-
-    for _ in range(ITERATIONS):
-        gram = product("ik,jk->ij", x, x)
-        x = a * x + product("ij,jk->ik", b * gram + c * product("ij,jk->ik", gram, gram), x)
-    return x if wide else x.T
+    An iteration is X ← X p(XᵀX). It takes XᵀX to p² XᵀX, so the iterations can run on that small
+    matrix alone, and X is multiplied just once.
+    """
+    if x.shape[0] < x.shape[1]:
+        return orthogonalize(x.T).T
+    gram = x.T @ x
+    norm = jnp.sqrt(jnp.trace(gram)) + 1e-12
+    gram, identity = gram / norm / norm, jnp.eye(len(gram), dtype=x.dtype)
+    (a, b, c), factors = QUINTIC, []
+    with jax.default_matmul_precision("float32"):  # squaring has used up half of the digits
+        for _ in range(ITERATIONS):
+            factors.append(a * identity + b * gram + c * gram @ gram)
+            gram = factors[-1] @ factors[-1] @ gram
+        product = functools.reduce(jnp.matmul, factors)
+    return x @ (product / norm)
 
 
 def scale_by_orthogonalizing() -> optax.GradientTransformation:
-    def orthogonal(update: Array) -> Array:
-        dtype = update.dtype if ops.current().precision == "float32" else jnp.bfloat16
-        return orthogonalize(update.reshape(-1, update.shape[-1]), dtype).reshape(update.shape)
-
-    return optax.stateless_with_tree_map(lambda update, _: orthogonal(update))
+    return optax.stateless_with_tree_map(
+        lambda update, _: orthogonalize(update.reshape(-1, update.shape[-1])).reshape(update.shape)
+    )
 
 
 class RescalingState(NamedTuple):

@@ -24,8 +24,7 @@ from cifar_jax.training.history import History
 from cifar_jax.training.loop import Loop
 from cifar_jax.training.state import TrainState
 from cifar_jax.workflows.held_out import unseen
-from cifar_jax.workflows.network import Network, network_maker
-from cifar_jax.workflows.starting_point import StartingPoint, starting_point
+from cifar_jax.workflows.setup import Setup, set_up
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,11 @@ class Fitted:
 
 def fit(config: ConfigDict, dataset: Dataset, folder: Path) -> Classifier:
     """Just the model, for work that needs no test figure and no report."""
-    network = network_maker(config)(dataset.image_shape, len(dataset.classes))
-    return fit_network(
-        config, dataset, network, starting_point(config, network), Run(folder)
-    ).classifier
+    return fit_network(set_up(config, lambda _: dataset), Run(folder)).classifier
 
 
-def fit_network(
-    config: ConfigDict, dataset: Dataset, network: Network, start: StartingPoint, run: Run
-) -> Fitted:
+def fit_network(setup: Setup, run: Run) -> Fitted:
+    config, dataset, network, start = setup.config, setup.dataset, setup.network, setup.start
     train, structure = dataset.splits["train"], network.structure
     config = _decided(config, train)
     trained_on = np.union1d(train.hashes, start.trained_on)
@@ -55,7 +50,7 @@ def fit_network(
     validation = validation and unseen(validation, trained_on)
 
     engine = Engine(config, network.module, structure, train, len(dataset.classes))
-    state = engine.initial_state(start.variables)
+    state = engine.initial_state(setup.given, start.statistics)
     has_feature_map = any(is_map(layer["shape"]) for layer in structure.layers)
     program = module_program(network.module, has_feature_map)
     stored = {}

@@ -1,22 +1,105 @@
-"""The weights that `model.init_from` names."""
+"""The weights that `model.init_from` names, and what they decide about a run."""
 
-from typing import NamedTuple
+import copy
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cifar_jax.config import ConfigDict
+from cifar_jax.console import notice
 from cifar_jax.errors import InputError
+from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.models import timm
+from cifar_jax.models.building import BUILT_IN
 from cifar_jax.models.calling import Variables
-from cifar_jax.workflows.network import Network
+from cifar_jax.models.structure import Structure
 
 
-class StartingPoint(NamedTuple):
-    variables: Variables  # those that replace fresh ones
-    trained_on: np.ndarray  # hashes of the images that they have seen, as far as is known
-    digest: str | None  # of the weights, for the run's identity
+@dataclass(frozen=True)
+class StartingPoint:
+    """Empty for a run that starts from fresh weights."""
 
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    network: dict[str, Any] = field(default_factory=dict)  # its `name` and `args`
+    image_shape: tuple[int, int, int] | None = None  # None if any size will do
+    classes: tuple[str, ...] = ()
+    trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
 
-def starting_point(config: ConfigDict, network: Network) -> StartingPoint:
-    if config.model.init_from:
-        raise InputError("model.init_from is not supported")
-    return StartingPoint({}, np.zeros(0, np.uint64), None)
+    @classmethod
+    def of(cls, config: ConfigDict) -> "StartingPoint":
+        name = config.model.init_from
+        if not name:
+            return cls()
+        path = Path(name).expanduser()
+        if path.is_dir():
+            model = SavedModel.find(path)
+            return cls(
+                model.weights, model.network, model.image_shape, model.classes, model.trained_on
+            )
+        if not path.exists() and not name.startswith(timm.HUB_PREFIX):
+            raise InputError(
+                f"model.init_from: {name} does not exist; give a run folder, a .safetensors file, "
+                "or a name such as timm/resnet18.a1_in1k"
+            )
+        args, weights = timm.read_resnet(path if path.exists() else timm.download(name))
+        return cls(weights, {"name": "resnet", "args": args})
+
+    @property
+    def digest(self) -> str | None:
+        digest = hashlib.sha256()
+        for _, array in sorted(self.weights.items()):
+            digest.update(array.tobytes())
+        return digest.hexdigest() if self.weights else None
+
+    @property
+    def statistics(self) -> dict[str, np.ndarray] | None:
+        """The weights expect their images standardised as they were in their own training."""
+        return unflatten_dict(self.weights, sep="/").get("preprocessing")
+
+    def applied_to(self, config: ConfigDict) -> ConfigDict:
+        """The config, with whatever it leaves open chosen to suit these weights."""
+        config = copy.deepcopy(config)
+        if config.model.name == "auto":
+            if self.network.get("name") not in BUILT_IN:
+                raise InputError(
+                    "model.name=auto needs model.init_from to hold a built-in network; "
+                    "otherwise name the network, as in --config.model.name=file.py:Net"
+                )
+            config.model.name = self.network["name"]
+            config.model.args = self.network["args"] | config.model.args.to_dict()
+        if self.image_shape:
+            config.data.image_size = config.data.image_size or self.image_shape[:2]
+            config.data.channels = self.image_shape[2]
+        elif self.weights:
+            config.data.channels, config.data.normalize = 3, "imagenet"
+        return config
+
+    def variables_for(self, structure: Structure, classes: tuple[str, ...]) -> Variables:
+        """Every weight of the network, but for its last layer's if the classes are others."""
+        if not self.weights:
+            return {}
+        head = [layer["name"] for layer in structure.layers if layer["kind"] != "Dropout"][-1]
+        wanted = flatten_dict(structure.variables, sep="/")
+        given = {
+            path: w for path, w in self.weights.items() if not path.startswith("preprocessing/")
+        }
+        if classes != self.classes:
+            notice(f"starting from the given weights, with a new '{head}' for these classes")
+            wanted, given = (
+                {path: w for path, w in part.items() if not path.startswith(f"params/{head}/")}
+                for part in (wanted, given)
+            )
+        for path in sorted(wanted | given):
+            ours, theirs = (
+                part[path].shape if path in part else "absent" for part in (wanted, given)
+            )
+            if ours != theirs:
+                raise InputError(
+                    f"model.init_from does not fit this network: {path} is {theirs} there and {ours} "
+                    "here; --config.model.name=auto takes the network from the weights"
+                )
+        return unflatten_dict(given, sep="/")

@@ -6,6 +6,7 @@ from cifar_jax.config import ConfigDict, checked
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.devices import hardware
 from cifar_jax.workflows.network import network_maker
+from cifar_jax.workflows.starting_point import StartingPoint
 
 # Known without reading them, so that looking at a network never starts a download.
 PUBLISHED = {"cifar10": 10, "cifar100": 100}
@@ -14,6 +15,7 @@ PUBLISHED = {"cifar10": 10, "cifar100": 100}
 def summary(config: ConfigDict) -> dict[str, Any]:
     """`parameters`, `flops`, `depth`, `residual_share` and `layers`, for the config's own data."""
     config = checked(config)
+    config = StartingPoint.of(config).applied_to(config)
     make_network, data = network_maker(config), config.data
     if data.source in PUBLISHED:
         size = data.image_size or max(32, data.min_image_size)

@@ -11,7 +11,6 @@ import numpy as np
 
 from cifar_jax.config import ConfigDict, checked
 from cifar_jax.console import notice
-from cifar_jax.data.dataset import Dataset
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.devices import hardware
 from cifar_jax.devices.memory import kept_memory
@@ -22,9 +21,8 @@ from cifar_jax.run import Run
 from cifar_jax.workflows import scoring
 from cifar_jax.workflows.fit import Fitted, fit_network
 from cifar_jax.workflows.identity import Identity, claimed
-from cifar_jax.workflows.network import Network, network_maker
 from cifar_jax.workflows.provenance import describe_data, describe_environment
-from cifar_jax.workflows.starting_point import starting_point
+from cifar_jax.workflows.setup import Setup, set_up
 
 TRAINING_SAMPLE = 1000  # images that show how well the training split is fitted
 
@@ -44,11 +42,8 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> 
     """Train in `workdir`, by default under `runs/`. Called again, it resumes, or finds the work done."""
     started = time.perf_counter()
     config = checked(config)
-    make_network = network_maker(config)
-    dataset = load_dataset(config.data, hardware.on_accelerator())
-    network = make_network(dataset.image_shape, len(dataset.classes))
-    start = starting_point(config, network)
-    identity = Identity.of(config, dataset, network.source_hash, start.digest)
+    setup = set_up(config, lambda data: load_dataset(data, hardware.on_accelerator()))
+    identity = Identity.of(config, setup.dataset, setup.network.source_hash, setup.start.digest)
     run = Run(Path(workdir).expanduser() if workdir else identity.default_folder())
 
     with claimed(run, identity), kept_memory():
@@ -56,31 +51,28 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> 
         if run.metrics.exists():
             notice("this run is finished already")
         else:
-            if resized := _at_recorded_size(config, dataset, run):
-                dataset, network = resized, make_network(resized.image_shape, len(resized.classes))
-            write_json(run.data, describe_data(config, dataset))
+            setup = _at_recorded_size(setup, run)
+            write_json(run.data, describe_data(setup.config, setup.dataset))
             write_json(run.environment, describe_environment(config))
-            fitted = fit_network(config, dataset, network, start, run)
-            _assess(config, dataset, network, fitted, run, started)
+            _assess(setup, fit_network(setup, run), run, started)
         if not run.report.exists():
             build_report(run)
     return Result(run.root, read_json(run.metrics))
 
 
-def _at_recorded_size(config: ConfigDict, dataset: Dataset, run: Run) -> Dataset | None:
+def _at_recorded_size(setup: Setup, run: Run) -> Setup:
     """The size for photos depends on the hardware, and a resumed run must keep its first."""
-    shape = tuple(read_json(run.data)["image_shape"]) if run.data.exists() else dataset.image_shape
-    if shape == dataset.image_shape:
-        return None
-    data = copy.deepcopy(config.data)
-    data.image_size = shape[:2]
-    return load_dataset(data)
+    shape = run.data.exists() and tuple(read_json(run.data)["image_shape"])
+    if not shape or shape == setup.dataset.image_shape:
+        return setup
+    config = copy.deepcopy(setup.config)
+    config.data.image_size = shape[:2]
+    return set_up(config, load_dataset)
 
 
-def _assess(
-    config: ConfigDict, dataset: Dataset, network: Network, fitted: Fitted, run: Run, started: float
-) -> None:
+def _assess(setup: Setup, fitted: Fitted, run: Run, started: float) -> None:
     """Score each split once. metrics.json comes last, and marks the run as finished."""
+    config, dataset, network = setup.config, setup.dataset, setup.network
     classifier, history, splits = fitted.classifier, fitted.history, dict(dataset.splits)
     sample = np.random.default_rng(0).permutation(len(splits["train"]))[:TRAINING_SAMPLE]
     splits["train"] = splits["train"].take(np.sort(sample))

@@ -17,7 +17,7 @@ from cifar_jax import ops
 from cifar_jax.config import ConfigDict
 from cifar_jax.data.augment import images as each
 from cifar_jax.data.augment.mixing import mix
-from cifar_jax.data.augment.randaugment import randaugment
+from cifar_jax.data.augment.rand_augment import randaugment
 
 __all__ = ["alternating_flips", "augment", "mix", "preview"]
 
