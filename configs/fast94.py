@@ -15,7 +15,7 @@ def get_config() -> configs.ConfigDict:
     config.augment.crop_padding = "reflect"
     config.augment.offset = 0.14
     config.augment.gain = 0.13
-    config.augment.sizes = (0.75, 0.875, 1.0)
+    config.augment.sizes = (17 / 32, 24 / 32, 25 / 32, 1.0)  # these fill Winograd's tiles
 
     config.optimizer.name = "muon"
     config.optimizer.learning_rate = 0.2255
@@ -33,11 +33,12 @@ def get_config() -> configs.ConfigDict:
         "norms": biases | {"match": r"norm\d/bias"},
         "whitening": biases | {"match": "^whitening/", "until": 0.025},
     }
+    # The rates above are the record's. These two let them follow our batch and length.
     config.optimizer.tuned_batch_size = 1536
     config.optimizer.tuned_steps = 288
 
-    config.train.epochs = 9
-    config.train.batch_size = 1536
+    config.train.epochs = 10
+    config.train.batch_size = 768
     config.train.label_smoothing = 0.09
     config.train.average_last = 0.07
     config.eval.tta = "six"

@@ -12,6 +12,7 @@ import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 from cifar_jax.devices import hardware
+from cifar_jax.devices.memory import return_unused_memory
 from cifar_jax.devices.placement import Placement
 from cifar_jax.files import cache_dir
 
@@ -38,6 +39,7 @@ def compiled(
         executable = lowered.compile()
     for complaint in complaints:
         _forget_if_damaged(str(complaint.message))
+    return_unused_memory()
     return executable
 
 

@@ -40,6 +40,12 @@ def kept_memory(worthwhile: bool = True) -> Iterator[None]:
         _keeping = False
 
 
+def return_unused_memory() -> None:
+    """For when the work changes shape, and what was kept for the old shape would lie idle."""
+    if _libc is not None and _keeping:
+        _libc.malloc_trim(0)
+
+
 def use_one_heap() -> None:
     """Let all threads reuse the same freed memory. It cannot be undone, so only commands ask."""
     if _libc is not None:

@@ -12,6 +12,7 @@ from cifar_jax.training.plan import Plan
 from cifar_jax.training.schedules import rate_schedule
 
 SHAPE = (32, 32, 3)
+RECORD = {"train__batch_size": 1536, "train__epochs": 9}
 
 
 def run_optimizer(config, plan, params, gradients):
@@ -25,7 +26,7 @@ def run_optimizer(config, plan, params, gradients):
 
 def test_fast94_follows_the_records_update_rules(configured):
     """The record's rules in NumPy, in its own terms: a summed loss, and filters as rows."""
-    config = configured("fast94")
+    config = configured("fast94", **RECORD)
     plan = Plan.of(config, 50_000, SHAPE)
     rng = np.random.default_rng(0)
 
@@ -109,7 +110,7 @@ def test_a_warm_up_longer_than_the_run_is_shortened(images, configured):
 
 def test_rates_follow_batch_and_length(configured):
     def rates(**changes):
-        config = configured("fast94", **changes)
+        config = configured("fast94", **RECORD | changes)
         return [
             peak_rate(config, Plan.of(config, 50_000, SHAPE), name) / 0.2255
             for name in ("sgd", "muon")

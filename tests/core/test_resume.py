@@ -61,7 +61,7 @@ def assert_same(run, unbroken):
 
 def test_the_best_and_the_two_latest_states_are_kept(unbroken):
     last, best = 6 * unbroken.metrics["epochs"], 6 * unbroken.metrics["best_epoch"]
-    assert {best, last - 3, last} == set(map(int, os.listdir(unbroken.workdir / "checkpoints")))
+    assert {best, last - 3, last} == {int(path.name) for path in (unbroken.workdir / "checkpoints").iterdir()}
 
 
 def test_from_the_middle_of_the_last_epoch_of_patience(

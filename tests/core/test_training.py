@@ -92,7 +92,7 @@ def test_a_folder_that_holds_something_else_is_refused(tiny, tiny_run, blobs_fil
     (tmp_path / "thesis.txt").write_text("mine")
     with pytest.raises(InputError, match="holds other files"):
         cifar_jax.train(tiny(), tmp_path)
-    assert os.listdir(tmp_path) == ["thesis.txt"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "thesis.txt"]
 
 
 def test_changed_data_is_a_new_run(tiny, blobs_file, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """What the model is, what it was made from, what it is fit for, and how to make it again."""
 
 import json
+import shlex
 from typing import Any
 
 from cifar_jax.config import default_config, flatten
@@ -129,11 +130,14 @@ def repeat(facts: Facts) -> Section:
         if json.dumps(value) != json.dumps(defaults.get(key))  # to JSON, a tuple is a list
     ]
     environment = [[key, _plain(value)] for key, value in flatten(facts.environment).items()]
+    command = ["cifar-jax", "train", "--config=RUN/config.json", "--workdir=runs/again"]
+    if ":" in facts.config["model.name"]:  # code runs only if the command itself names it
+        command.append(f"--config.model.name={facts.config['model.name']}")
     return Section(
         "Repeat",
         [
             Text("Here and above, RUN stands for the folder that holds this report."),
-            Command("cifar-jax train --config=RUN/config.json --workdir=runs/again"),
+            Command(shlex.join(command)),
             Table(["Key", "Value"], changed, 2, "Settings that differ from the defaults"),
             Table(["Name", "Value"], environment, 2, "Software and hardware"),
         ],
