@@ -8,7 +8,7 @@ def get_config() -> configs.ConfigDict:
     config.data.val_fraction = 0.1
     config.model.args = {"widths": (64, 192, 192)}
     config.augment.sizes = (17 / 32, 25 / 32, 25 / 32, 1.0)
-    config.train.epochs = 7
-    config.train.batch_size = 512
+    config.train.epochs = 8
+    config.train.batch_size = 384
     config.eval.tta = "flip"
     return config

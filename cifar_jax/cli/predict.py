@@ -33,14 +33,8 @@ def run(args: argparse.Namespace) -> None:
 
     answers = predict(args.run, args.paths, args.top_k, args.threshold)
     if args.format == "text":
-        for path, (label, confidence, top) in answers:
-            line = f"{path}  Prediction: {UNSURE if label is None else label} | Confidence: {confidence:.2%}"
-            others = ", ".join(f"{name} {chance:.2%}" for name, chance in top[label is not None :])
-            print(
-                printable(
-                    f"{line} | {'Then' if label else 'Likeliest'}: {others}" if others else line
-                )
-            )
+        for path, answer in answers:
+            print(printable(_line(path, answer)))
         return
     rows = list(itertools.starmap(_row, answers))
     if args.format == "json":
@@ -48,6 +42,17 @@ def run(args: argparse.Namespace) -> None:
     else:
         cells = ([f"{v:.6f}" if isinstance(v, float) else v for v in row.values()] for row in rows)
         sys.stdout.write(csv_text(list(rows[0]), cells))
+
+
+def _line(path: str, answer: Any) -> str:
+    sure = answer.label is not None
+    parts = [
+        f"Prediction: {answer.label if sure else UNSURE}",
+        f"Confidence: {answer.confidence:.2%}",
+    ]
+    if others := ", ".join(f"{name} {chance:.2%}" for name, chance in answer.top[sure:]):
+        parts.append(f"{'Then' if sure else 'Likeliest'}: {others}")
+    return f"{path}  {' | '.join(parts)}"
 
 
 def _row(path: str, answer: Any) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Unconfirmed:
 
 def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[str, Any]:
     """The values by dotted key. Tables such as `model.args` stay whole."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         path = prefix + name
         value = value.to_dict() if isinstance(value, ConfigDict) else value

@@ -4,7 +4,7 @@ A batch is a function of the seed and the step, so resuming needs no iterator st
 """
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ def batch_positions(
 
 def blocks(
     train: Split, batches: grain.MapDataset, spans: Sequence[range], room: int, placement: Placement
-) -> Iterator[Batch]:
+) -> Generator[Batch]:
     """For each span of steps, its batches on the devices, stacked and filled up to `room`."""
     fetch = _fetcher(train, placement)
 

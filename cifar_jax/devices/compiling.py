@@ -45,7 +45,7 @@ def compiled(
 
 def _use_cache() -> None:
     """Unless the program has chosen a cache of its own."""
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     folder = cache_dir() / "compiled"
     with contextlib.suppress(OSError):
@@ -60,5 +60,5 @@ def _use_cache() -> None:
 def _forget_if_damaged(warning: str) -> None:
     """JAX never replaces an entry that a kill cut short, and would recompile for ever."""
     if found := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", warning):
-        for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{found[1]}-*"):
+        for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*"):
             entry.unlink(missing_ok=True)

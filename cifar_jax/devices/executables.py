@@ -35,8 +35,9 @@ def remembered(name: object, placement: Placement, make: Callable[[], Any]) -> C
     )
     path = cache_dir() / "executables" / hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(Exception):  # absent or damaged
+        code, inputs, outputs = pickle.loads(path.read_bytes())
         return serialize_executable.deserialize_and_load(
-            *pickle.loads(path.read_bytes()), backend=devices[0].client, execution_devices=devices
+            code, inputs, outputs, devices[0].client, devices
         )
     executable = make()
     with contextlib.suppress(CifarJaxError, OSError):  # the cache is only a convenience
@@ -57,5 +58,5 @@ def _circumstances() -> list[Any]:
     specs = map(importlib.util.find_spec, ("jax", "jaxlib", "flax"))
     files += [Path(spec.origin) for spec in specs if spec and spec.origin]
     stamps = sorted((str(file), file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-    settings = os.environ.get("XLA_FLAGS"), jax.config.jax_enable_x64
+    settings = os.environ.get("XLA_FLAGS"), jax.config.values["jax_enable_x64"]
     return [hardware.device_kind(), hardware.cpu_features(), hardware.cores(), settings, stamps]

@@ -65,7 +65,7 @@ def _lay_out_heap(libc: ctypes.CDLL) -> None:
 
 @functools.cache
 def _make_pools(libc: ctypes.CDLL) -> None:
-    """Otherwise small blocks settle in freed scratch memory, and the next call needs it all anew."""
+    """Otherwise small blocks settle in freed scratch memory, and the next call needs more."""
     pools = [libc.malloc(POOL_BYTES) for _ in range(POOLS)]
     for pool in filter(None, pools):
         libc.realloc(ctypes.c_void_p(pool), ctypes.c_size_t(1))  # its first byte stays, as a wall

@@ -60,4 +60,5 @@ def _mesh(devices: list[Any]) -> Mesh:
 @functools.cache
 def _lanes(count: int) -> list[Any]:
     """Devices on a client of our own, so that the program's `jax.devices()` stays as it was."""
-    return xla_client.make_cpu_client(asynchronous=True, num_devices=count).devices()
+    client: Any = xla_client.make_cpu_client(asynchronous=True, num_devices=count)
+    return client.devices()

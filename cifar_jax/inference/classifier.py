@@ -28,7 +28,7 @@ class Prediction(NamedTuple):
 
 
 class Classifier:
-    """`images` is a path, a PIL image or a uint8 array (height, width, channels), or many of them."""
+    """`images` is a path, a PIL image or a uint8 array (height, width, channels), or many."""
 
     def __init__(self, model: SavedModel, runner: Runner | None = None) -> None:
         self.model = model
@@ -94,7 +94,7 @@ class Classifier:
     def feature_gradients(
         self,
     ) -> Callable[[jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None:
-        """Given pixels and a class for each: the last feature map, and that logit's gradient there."""
+        """Given pixels and classes: the last feature map, and those logits' gradients there."""
         function = self._program.feature_gradients
         return function and functools.partial(jax.jit(function), jax.device_put(self.model.weights))
 

@@ -29,7 +29,7 @@ def image_batches(
 
 
 def _stacked(array: np.ndarray, image_shape: tuple[int, int, int]) -> np.ndarray:
-    """As (images, height, width, channels). Three axes are one image if the last could be channels."""
+    """As (images, height, width, channels). Three axes are one image, or a stack of grey ones."""
     if array.dtype != np.uint8 or array.ndim not in (2, 3, 4):
         raise InputError(
             f"images must be uint8 from 0 to 255, shaped (height, width, channels) or a stack of "

@@ -1,4 +1,4 @@
-"""A user's own network, stored as StableHLO: a computation, so opening it runs none of their code."""
+"""A user's own network, stored as StableHLO, so that opening it runs none of their code."""
 
 from collections.abc import Callable
 from typing import Any

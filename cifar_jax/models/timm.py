@@ -33,7 +33,7 @@ def download(name: str) -> Path:
 
 
 def read_resnet(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The arguments of ResNet that the file's names and shapes imply, and its weights by our paths."""
+    """The arguments of ResNet that the file implies, and its weights under our paths."""
     try:
         theirs = safetensors.numpy.load_file(path)
         weights = dict(
@@ -46,7 +46,7 @@ def read_resnet(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         widths = [len(theirs[f"layer{stage}.0.conv1.weight"]) for stage in (1, 2, 3, 4)]
     except (safetensors.SafetensorError, OSError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path} is not a safetensors file of a plain ResNet (resnet18, 34, 50, 101 or 152): {error}"
+            f"{path} is not a safetensors file of a plain ResNet, such as resnet18: {error}"
         ) from error
     args = {
         "widths": widths,

@@ -19,12 +19,9 @@ def max_pool(
     padding: int = 0,
 ) -> Float[Array, "batch new_height new_width channels"]:
     """As in PyTorch: a last odd row or column is dropped, and the first of equal values wins."""
-    geometry = {"window": window, "stride": stride, "padding": padding}
-    return by_platform(
-        x,
-        cpu=functools.partial(_tuned, **geometry),
-        default=functools.partial(reference_max_pool, **geometry),
-    )
+    reference = functools.partial(reference_max_pool, window=window, stride=stride, padding=padding)
+    tuned = halve if (window, stride, padding) == (2, 2, 0) else reference
+    return by_platform(x, cpu=tuned, default=reference)
 
 
 def reference_max_pool(x: Array, window: int = 2, stride: int = 2, padding: int = 0) -> Array:
@@ -33,12 +30,6 @@ def reference_max_pool(x: Array, window: int = 2, stride: int = 2, padding: int 
     return lax.reduce_window(
         x, lowest, lax.max, (1, window, window, 1), (1, stride, stride, 1), pads
     )
-
-
-def _tuned(x: Array, window: int, stride: int, padding: int) -> Array:
-    if (window, stride, padding) == (2, 2, 0):
-        return halve(x)
-    return reference_max_pool(x, window, stride, padding)
 
 
 def halve(x: Array) -> Array:

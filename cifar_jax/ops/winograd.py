@@ -27,11 +27,11 @@ POINTS = {
 
 
 class Axis(NamedTuple):
-    """One side of the map, cut into `count` tiles of `tile` outputs."""
+    """One side of the map, cut into tiles of `tile` outputs."""
 
     length: int
     tile: int
-    count: int
+    tiles: int
     into: np.ndarray  # Bᵀ
     kernel: np.ndarray  # G
     back: np.ndarray  # Aᵀ
@@ -42,7 +42,7 @@ class Axis(NamedTuple):
 
     @property
     def spare(self) -> int:
-        return self.tile * self.count - self.length
+        return self.tile * self.tiles - self.length
 
 
 @functools.cache
@@ -75,7 +75,7 @@ class Winograd:
 
     @property
     def rows_per_image(self) -> int:
-        return self.axes[0].count * self.axes[1].count
+        return self.axes[0].tiles * self.axes[1].tiles
 
     @property
     def _kernel_matrix(self) -> np.ndarray:
@@ -111,7 +111,7 @@ class Winograd:
         rows, columns = self.axes
 
         def taps(x: Array, axis: int, side: Axis, count: int) -> list[Array]:
-            span = side.tile * (side.count - 1) + 1
+            span = side.tile * (side.tiles - 1) + 1
             return [lax.slice_in_dim(x, k, k + span, side.tile, axis) for k in range(count)]
 
         def along_height(x: Array) -> Array:  # to (image, tile, point, width, channel)
@@ -140,9 +140,9 @@ class Winograd:
                 matrix = np.c_[side.into.T[1:-1], first * side.into[-1, -1], last * side.into[0, 0]]
             return combine(matrix, parts, axis=tile_axis + 1)
 
-        x = products.reshape(rows.points, columns.points, -1, rows.count, columns.count, channels)
+        x = products.reshape(rows.points, columns.points, -1, rows.tiles, columns.tiles, channels)
         x = one_pass(lambda x: undo(x, 1, 3, columns), x)
-        x = x.reshape(rows.points, -1, rows.count, columns.count * columns.tile, channels)
+        x = x.reshape(rows.points, -1, rows.tiles, columns.tiles * columns.tile, channels)
         x = one_pass(lambda x: undo(x, 0, 1, rows), x)
-        x = x.reshape(-1, rows.count * rows.tile, *x.shape[-2:])
+        x = x.reshape(-1, rows.tiles * rows.tile, *x.shape[-2:])
         return x[:, : self.height, : self.width]

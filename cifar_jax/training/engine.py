@@ -47,8 +47,8 @@ class Engine:
         self.placement = place(self.plan.batch_size, structure.flops)
         if self.placement.count < jax.local_device_count():
             notice(
-                f"a batch of {self.plan.batch_size} does not divide among {jax.local_device_count()} "
-                f"devices, so {self.placement.count} of them train"
+                f"a batch of {self.plan.batch_size} does not divide among "
+                f"{jax.local_device_count()} devices, so {self.placement.count} of them train"
             )
         settings = precision_settings(config.train.precision) | {
             "chunked": self.placement.single_cores

@@ -25,7 +25,7 @@ class History:
     total_seconds: float = 0.0
 
     def add_epoch(self, row: dict[str, Any], monitor: str) -> None:
-        """Without validation the latest epoch is the best. Ties in accuracy go to the lower loss."""
+        """Without validation the latest is the best. Ties in accuracy go to the lower loss."""
 
         def merit(row: dict[str, Any]) -> tuple[float, float]:
             return (row["val_accuracy"] if monitor == "accuracy" else 0, -row["val_loss"])

@@ -101,7 +101,9 @@ class Loop:
         if not all(np.isfinite(x).all() for x in jax.tree.leaves((state.variables, val_loss))):
             self.diverged = True
             return
-        row = {f"train_{name}": float(value) for name, value in state.metrics.compute().items()}
+        row: dict[str, float | None] = {
+            f"train_{name}": float(value) for name, value in state.metrics.compute().items()
+        }
         row |= {
             "val_loss": val_loss,
             "val_accuracy": val_accuracy,

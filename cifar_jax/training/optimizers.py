@@ -22,7 +22,7 @@ MOST_RATE_GAIN = 1.5
 
 
 def groups_of(config: ConfigDict) -> dict[str, Group]:
-    """In the order that they claim parameters: frozen ones, the config's groups by name, the rest."""
+    """In the order that they claim parameters: frozen, the config's by name, the others."""
     inherited = {name: config.optimizer.get(name, key.default) for name, key in GROUP_KEYS.items()}
     groups = {FROZEN: {"match": config.model.freeze, "until": 0.0}} if config.model.freeze else {}
     groups |= dict(sorted(config.optimizer.groups.to_dict().items())) | {OTHERS: {}}
@@ -33,7 +33,7 @@ def group_labels(config: ConfigDict, params: Any) -> Any:
     """`params`, with its group's name in place of each array."""
     groups = groups_of(config)
 
-    def label(path: tuple[str, ...], _: Any) -> str:
+    def label(path: tuple[Any, ...], _: Any) -> str:
         return next(
             name for name, group in groups.items() if re.search(group["match"], "/".join(path))
         )

@@ -45,6 +45,9 @@ class Plan:
         )
         return cls(batch_size, epochs, images // batch_size, sizes)
 
+    def __str__(self) -> str:
+        return f"{self.epochs} epochs of {self.steps_per_epoch:,} batches of {self.batch_size}"
+
     @property
     def steps(self) -> int:
         return self.epochs * self.steps_per_epoch

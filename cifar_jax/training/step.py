@@ -119,7 +119,7 @@ def _without_resting(task: Task, stage: Stage, params: Any) -> Any:
 
 
 def _averaged(task: Task, state: TrainState) -> TrainState:
-    """Late in the run, every few steps and at the last, pull the weights to their moving average."""
+    """Late in the run, every few steps and at the last, pull the weights to their average."""
     if state.average is None:
         return state
     steps_left = task.plan.steps - state.step

@@ -1,8 +1,8 @@
 """From a config and a data set to a calibrated classifier. The test split is not looked at."""
 
 import copy
-import dataclasses
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,8 @@ from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.errors import CifarJaxError
 from cifar_jax.inference import stablehlo
 from cifar_jax.inference.classifier import Classifier
-from cifar_jax.inference.module_program import is_map, module_program, weights_of
+from cifar_jax.inference.module_program import weights_of
+from cifar_jax.inference.program import Weights
 from cifar_jax.inference.runner import Runner
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.run import Run
@@ -42,70 +43,61 @@ def fit(config: ConfigDict, dataset: Dataset, folder: Path) -> Classifier:
 
 
 def fit_network(setup: Setup, run: Run) -> Fitted:
-    config, dataset, network, start = setup.config, setup.dataset, setup.network, setup.start
-    train, structure = dataset.splits["train"], network.structure
-    config = _decided(config, train)
-    trained_on = np.union1d(train.hashes, start.trained_on)
+    dataset, network = setup.dataset, setup.network
+    train, config = dataset.splits["train"], _decided(setup.config, dataset.splits["train"])
+    engine = Engine(config, network.module, network.structure, train, len(dataset.classes))
+    state = engine.initial_state(setup.given, setup.start.statistics)
+    model = _untrained_model(setup, config.eval.tta, state)  # a network must be fit to save first
+    runner = Runner(network.program.logits, dataset.image_shape, network.structure.flops)
     validation = dataset.splits.get("validation")
-    validation = validation and unseen(validation, trained_on)
-
-    engine = Engine(config, network.module, structure, train, len(dataset.classes))
-    state = engine.initial_state(setup.given, start.statistics)
-    has_feature_map = any(is_map(layer["shape"]) for layer in structure.layers)
-    program = module_program(network.module, has_feature_map)
-    stored = {}
-    if not network.built_in_name:  # now, so that a network that cannot be saved is never trained
-        stored = stablehlo.serialize(
-            program, weights_of(state.variables, state.statistics), dataset.image_shape
-        )
-    runner = Runner(program.logits, dataset.image_shape, structure.flops)
-    plan = engine.plan
-    notice(
-        f"{structure.parameters:,} parameters; {len(train):,} images in batches of {plan.batch_size}; "
-        f"{plan.epochs} epochs of {plan.steps_per_epoch:,} steps"
-    )
+    validation = validation and unseen(validation, model.trained_on)
+    validate = functools.partial(_validate, runner, validation) if validation else None
+    notice(f"{network.structure.parameters:,} parameters; {len(train):,} images; {engine.plan}")
 
     with Checkpoints(run.checkpoints) as checkpoints:
-        loop = Loop(
-            engine,
-            state,
-            validation and (lambda state: _validate(runner, validation, state)),
-            run,
-            checkpoints,
-        )
-        del state  # a resumed run has another
+        loop = Loop(engine, state, validate, run, checkpoints)
         earlier_seconds = loop.history.total_seconds
         loop.run(train)
         if loop.best is None:
             raise _divergence(config, loop.history)
-        model = SavedModel(
-            dataset.classes,
-            dataset.image_shape,
-            dataset.resize,
-            {
-                "name": network.built_in_name or type(network.module).__name__,
-                "args": config.model.args.to_dict() if network.built_in_name else {},
-                "dropout": config.model.dropout,
-                "flops": structure.flops,
-                "has_feature_map": has_feature_map,
-            },
-            views=config.eval.tta,
-            temperature=1.0,
-            weights=weights_of(loop.best.state.variables, loop.best.state.statistics),
-            trained_on=trained_on,
-            stablehlo=stored,
-        )
-        logits = None
+        model, logits = replace(model, weights=_weights(loop.best.state)), None
         if validation:
             logits = Classifier(model, runner).split_logits(validation)
-            model = dataclasses.replace(
-                model, temperature=fit_temperature(logits[0], validation.labels)
-            )
+            model = replace(model, temperature=fit_temperature(logits[0], validation.labels))
         model.save(run.model)
     if loop.diverged:
         raise _divergence(config, loop.history)
-    stopped_early = loop.history.step < plan.steps
+    stopped_early = loop.history.step < engine.plan.steps
     return Fitted(Classifier(model, runner), loop.history, earlier_seconds, stopped_early, logits)
+
+
+def _untrained_model(setup: Setup, views: str, state: TrainState) -> SavedModel:
+    dataset, network, options = setup.dataset, setup.network, setup.config.model
+    name, program = network.built_in_name, network.program
+    described = {
+        "name": name or type(network.module).__name__,
+        "args": options.args.to_dict() if name else {},
+        "dropout": options.dropout,
+        "flops": network.structure.flops,
+        "has_feature_map": program.feature_gradients is not None,
+    }
+    return SavedModel(
+        dataset.classes,
+        dataset.image_shape,
+        dataset.resize,
+        described,
+        views,
+        temperature=1.0,
+        weights={},
+        trained_on=np.union1d(dataset.splits["train"].hashes, setup.start.trained_on),
+        stablehlo={}
+        if name
+        else stablehlo.serialize(program, _weights(state), dataset.image_shape),
+    )
+
+
+def _weights(state: TrainState) -> Weights:
+    return weights_of(state.variables, state.statistics)
 
 
 def _decided(config: ConfigDict, train: Split) -> ConfigDict:
@@ -123,7 +115,7 @@ def _decided(config: ConfigDict, train: Split) -> ConfigDict:
 
 
 def _validate(runner: Runner, split: Split, state: TrainState) -> tuple[float, float]:
-    runner.use(weights_of(state.variables, state.statistics))
+    runner.use(_weights(state))
     logits = np.concatenate([runner(block) for block in runner.blocks(split)])
     if not np.isfinite(logits).all():
         return np.nan, np.nan

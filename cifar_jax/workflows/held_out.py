@@ -59,7 +59,5 @@ def _cut_as_in(run: Run, dataset: Dataset, name: str, source: str | None) -> dic
             "to score the data as it is now, name it with --data=SOURCE"
         )
     if list(dataset.classes) != recorded["classes"]:
-        raise InputError(
-            f"{source} lacks some of the model's classes, so it cannot be cut alike; leave out --split"
-        )
+        raise InputError(f"{source} lacks some of the model's classes; leave out --split")
     return dataset.splits

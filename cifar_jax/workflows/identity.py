@@ -35,7 +35,7 @@ class Identity:
         )
 
     def default_folder(self) -> Path:
-        """Keys at their defaults are left out, so that a release with new keys finds its old runs."""
+        """Keys at their defaults are left out, so a release with new keys finds its old runs."""
         defaults = flatten(as_json(default_config()))
         given = {
             key: value for key, value in _deciding(self.config).items() if value != defaults[key]

@@ -11,6 +11,8 @@ from typing import Any
 import flax.linen as nn
 
 from cifar_jax.config import ConfigDict
+from cifar_jax.inference.module_program import is_map, module_program
+from cifar_jax.inference.program import Program
 from cifar_jax.models.building import BUILT_IN, blueprint
 from cifar_jax.models.structure import Structure, trace
 from cifar_jax.training.optimizers import check_groups
@@ -25,6 +27,12 @@ class Network:
     def built_in_name(self) -> str | None:
         return next(
             (name for name, family in BUILT_IN.items() if type(self.module) is family), None
+        )
+
+    @property
+    def program(self) -> Program:
+        return module_program(
+            self.module, any(is_map(layer["shape"]) for layer in self.structure.layers)
         )
 
     @property
@@ -62,7 +70,7 @@ def _source(family: type) -> str:
 
 
 def _code(function: Any, seen: tuple[Any, ...] = ()) -> list[Any]:
-    """Its bytecode and constants, and those of the functions and constants of its own cell or script."""
+    """Its bytecode and constants, with the globals of its notebook or script that it uses."""
     code = getattr(function, "__code__", function)
     parts = [code.co_code, code.co_names]
     parts += [

@@ -58,7 +58,7 @@ def _version(package: str) -> str | None:
 
 
 def _git(*arguments: str) -> str | None:
-    """Of the working directory. A repository's own settings could name a program to run: not here."""
+    """Of the working directory. Its settings could name a file monitor to run: not here."""
     command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", *arguments]
     try:
         return subprocess.run(

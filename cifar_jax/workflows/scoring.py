@@ -35,9 +35,7 @@ def score_split(
         trained_on = classifier.model.trained_on
         repeats = len(split) - len(split.without(trained_on))
         if repeats == len(split):
-            notice(
-                f"the model has trained on all {repeats:,} images of {name}, so this score is not held out"
-            )
+            notice(f"{name} is not held out: the model has trained on all its images")
             facts["all_trained_on"] = True
         elif repeats:
             notice(f"{name}: left out {repeats:,} images that the model has trained on")

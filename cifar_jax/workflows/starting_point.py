@@ -99,7 +99,7 @@ class StartingPoint:
             )
             if ours != theirs:
                 raise InputError(
-                    f"model.init_from does not fit this network: {path} is {theirs} there and {ours} "
-                    "here; --config.model.name=auto takes the network from the weights"
+                    f"model.init_from does not fit this network: {path} is {theirs} there and "
+                    f"{ours} here; --config.model.name=auto takes the network from the weights"
                 )
         return unflatten_dict(given, sep="/")

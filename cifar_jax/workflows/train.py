@@ -39,7 +39,7 @@ class Result:
 
 
 def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> Result:
-    """Train in `workdir`, by default under `runs/`. Called again, it resumes, or finds the work done."""
+    """Train in `workdir`, by default under `runs/`. Called again, it resumes or does nothing."""
     started = time.perf_counter()
     config = checked(config)
     setup = set_up(config, lambda data: load_dataset(data, hardware.on_accelerator()))

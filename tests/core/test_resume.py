@@ -1,6 +1,5 @@
 """A run that is stopped and started again ends as an unbroken one does."""
 
-import os
 import signal
 
 import filelock
@@ -17,9 +16,15 @@ from cifar_jax.training import engine
 def config(tiny):
     """It overfits noisy labels, so its best epoch is early and it runs out of patience."""
     return tiny(
-        data__label_noise=0.6, augment__flip="alternating", model__dropout=0.1, optimizer__learning_rate=0.03,
-        train__epochs=30, train__patience=3, train__monitor="loss", train__checkpoint_seconds=0,
-    )  # fmt: skip
+        data__label_noise=0.6,
+        augment__flip="alternating",
+        model__dropout=0.1,
+        optimizer__learning_rate=0.03,
+        train__epochs=30,
+        train__patience=3,
+        train__monitor="loss",
+        train__checkpoint_seconds=0,
+    )
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -61,7 +66,9 @@ def assert_same(run, unbroken):
 
 def test_the_best_and_the_two_latest_states_are_kept(unbroken):
     last, best = 6 * unbroken.metrics["epochs"], 6 * unbroken.metrics["best_epoch"]
-    assert {best, last - 3, last} == {int(path.name) for path in (unbroken.workdir / "checkpoints").iterdir()}
+    assert {best, last - 3, last} == {
+        int(path.name) for path in (unbroken.workdir / "checkpoints").iterdir()
+    }
 
 
 def test_from_the_middle_of_the_last_epoch_of_patience(

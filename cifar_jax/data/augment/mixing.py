@@ -15,7 +15,7 @@ Targets = Float[Array, "batch classes"]
 def mix(
     images: Images, targets: Targets, key: Array, mixup: float, cutmix: float
 ) -> tuple[Images, Targets]:
-    """Blend each image with the one at the mirrored place in the whole batch, and its target alike."""
+    """Blend each image and its target with those at the opposite end of the whole batch."""
     if not (mixup or cutmix):
         return images, targets
     share_key, choice_key = jax.random.split(key)

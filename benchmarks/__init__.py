@@ -1,0 +1,1 @@
+"""cifar-jax beside PyTorch, on this machine: `python -m benchmarks`."""
