@@ -10,9 +10,10 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from cifar_jax.ops.context import by_platform, current
-from cifar_jax.ops.patches import Pair, Patches
-from cifar_jax.ops.pooling import halve, reference_max_pool
+from cifar_jax.ops.patches import Patches
+from cifar_jax.ops.pooling import reference_max_pool, tuned_max_pool
 from cifar_jax.ops.products import Factoring, convolve
+from cifar_jax.ops.windows import Pair
 from cifar_jax.ops.winograd import Winograd
 
 NARROW = 16  # with fewer input channels, Winograd's passes cost more than its products save
@@ -40,7 +41,7 @@ def conv(
         wide = jnp.promote_types(dtype, jnp.float32)
         x, kernel = x.astype(wide), kernel.astype(wide)
         factoring = _factoring(x, kernel, strides, padding, settings.precision)
-        then: Callable[[Array], Array] = halve if pool else _unchanged
+        then: Callable[[Array], Array] = tuned_max_pool if pool else _unchanged
         return convolve(x, kernel, factoring, settings.chunked, then).astype(dtype)
 
     return by_platform(x, kernel, cpu=tuned, default=native)

@@ -1,16 +1,14 @@
 """Any convolution as one matrix product: each output pixel's patch is a row."""
 
-import itertools
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from cifar_jax.ops.passes import as_bits, from_bits, one_pass, pad_axis, rounded
-
-Pair = tuple[int, int]
+from cifar_jax.ops.passes import as_bits, from_bits, one_pass, rounded
+from cifar_jax.ops.windows import Pair, overlap_add, taps
 
 
 @dataclass(frozen=True)
@@ -44,48 +42,21 @@ class Patches:
 
     def spread(self, x: Float[Array, "b h w i"]) -> Float[Array, "1 rows patch"]:
         padded = jnp.pad(as_bits(rounded(x, self.dtype)), ((0, 0), *self.padding, (0, 0)))
-        return one_pass(lambda x: from_bits(self._patches(x)), padded)
+
+        def patches(x: Array) -> Array:
+            rows = jnp.concatenate(taps(x, self.window, self.strides), axis=-1)
+            return from_bits(rows.reshape(1, -1, rows.shape[-1]))
+
+        return one_pass(patches, padded)
 
     def spread_transposed(self, patches: Float[Array, "1 rows patch"]) -> Float[Array, "b h w i"]:
         channels = patches.shape[2] // (self.window[0] * self.window[1])
         x = patches.reshape(-1, *self.output_size, *self.window, channels)
-        x = _overlap_add(x.swapaxes(2, 3), 3, self.strides[1], self.padding[1][0], self.width)
-        return _overlap_add(x, 1, self.strides[0], self.padding[0][0], self.height)
+        x = overlap_add(x.swapaxes(2, 3), 3, self.strides[1], self.padding[1][0], self.width)
+        return overlap_add(x, 1, self.strides[0], self.padding[0][0], self.height)
 
     def collect(self, products: Float[Array, "1 rows o"]) -> Float[Array, "b h w o"]:
         return products.reshape(-1, *self.output_size, products.shape[-1])
 
     def collect_transposed(self, y: Float[Array, "b h w o"]) -> Float[Array, "1 rows o"]:
         return rounded(y.reshape(1, -1, y.shape[-1]), self.dtype)
-
-    def _patches(self, x: Array) -> Array:
-        (height, width), (down, across) = self.output_size, self.strides
-
-        def tap(row: int, column: int) -> Array:
-            x_rows = lax.slice_in_dim(x, row, row + down * (height - 1) + 1, down, axis=1)
-            return lax.slice_in_dim(
-                x_rows, column, column + across * (width - 1) + 1, across, axis=2
-            )
-
-        taps = itertools.starmap(tap, itertools.product(*map(range, self.window)))
-        patches = jnp.concatenate(list(taps), axis=-1)
-        return patches.reshape(1, -1, patches.shape[-1])
-
-
-def _overlap_add(x: Array, axis: int, stride: int, padding: int, length: int) -> Array:
-    """Merge `axis` and the next, a window's place and a tap in it, into the pixels they read."""
-    places, taps = x.shape[axis : axis + 2]
-    cells = -(-(padding + length) // stride)  # of `stride` pixels; a window starts at each
-
-    def add(x: Array) -> Array:
-        x = pad_axis(x, axis + 1, 0, -taps % stride)
-        terms = [
-            pad_axis(
-                lax.slice_in_dim(x, tap, tap + stride, axis=axis + 1), axis, k, cells - places - k
-            )
-            for k, tap in enumerate(range(0, min(taps, cells * stride), stride))
-        ]
-        return sum(terms[1:], terms[0])
-
-    pixels = one_pass(add, x).reshape(*x.shape[:axis], cells * stride, *x.shape[axis + 2 :])
-    return lax.slice_in_dim(pixels, padding, padding + length, axis=axis)

@@ -1,4 +1,4 @@
-"""Max-pooling. XLA's gradient for it is a scalar loop on a CPU, so the 2 x 2 case has its own."""
+"""Max-pooling. XLA's gradient for it is a scalar loop on a CPU, so there it has its own."""
 
 import functools
 
@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from cifar_jax.ops.context import by_platform
 from cifar_jax.ops.passes import one_pass
+from cifar_jax.ops.windows import Pair, overlap_add, taps
 
 
 def max_pool(
@@ -19,9 +20,11 @@ def max_pool(
     padding: int = 0,
 ) -> Float[Array, "batch new_height new_width channels"]:
     """As in PyTorch: a last odd row or column is dropped, and the first of equal values wins."""
-    reference = functools.partial(reference_max_pool, window=window, stride=stride, padding=padding)
-    tuned = halve if (window, stride, padding) == (2, 2, 0) else reference
-    return by_platform(x, cpu=tuned, default=reference)
+    return by_platform(
+        x,
+        cpu=lambda x: tuned_max_pool(x, window, stride, padding),
+        default=lambda x: reference_max_pool(x, window, stride, padding),
+    )
 
 
 def reference_max_pool(x: Array, window: int = 2, stride: int = 2, padding: int = 0) -> Array:
@@ -32,30 +35,46 @@ def reference_max_pool(x: Array, window: int = 2, stride: int = 2, padding: int 
     )
 
 
-def halve(x: Array) -> Array:
-    """The 2 x 2 max-pool. For the gradient it keeps one byte an output: which corner won."""
-    return _halve(x[:, : x.shape[1] // 2 * 2, : x.shape[2] // 2 * 2])
+def tuned_max_pool(x: Array, window: int = 2, stride: int = 2, padding: int = 0) -> Array:
+    """For the gradient it keeps one byte an output: which tap won."""
+    return _pool(x.shape[1:3], window, stride, padding, x)
 
 
-@jax.custom_vjp
-def _halve(x: Array) -> Array:
-    return _forward(x)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2, 3))
+def _pool(size: Pair, window: int, stride: int, padding: int, x: Array) -> Array:
+    return _forward(size, window, stride, padding, x)[0]
 
 
-def _forward(x: Array) -> tuple[Array, Array]:
-    a, b, c, d = (lax.slice(x, (0, i, j, 0), x.shape, (1, 2, 2, 1)) for i in (0, 1) for j in (0, 1))
-    top, bottom = jnp.maximum(a, b), jnp.maximum(c, d)
-    winner = jnp.where(top >= bottom, jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
-    return jnp.maximum(top, bottom), winner.astype(jnp.int8)
+def _forward(size: Pair, window: int, stride: int, padding: int, x: Array) -> tuple[Array, Array]:
+    def largest(x: Array) -> tuple[Array, Array]:
+        best, *others = taps(x, (window, window), (stride, stride))
+        winner = jnp.zeros(best.shape, np.min_scalar_type(window**2))
+        for number, tap in enumerate(others, 1):
+            winner, best = jnp.where(tap > best, number, winner), jnp.maximum(best, tap)
+        return best, winner
+
+    if not padding:
+        return largest(x)
+    x = jnp.pad(x, ((0, 0), (padding,) * 2, (padding,) * 2, (0, 0)), constant_values=-np.inf)
+    return one_pass(lambda x: largest(x)[0], x), one_pass(lambda x: largest(x)[1], x)
 
 
-def _backward(winner: Array, dy: Array) -> tuple[Array]:
-    batch, height, width, channels = dy.shape
-    corners = np.arange(4, dtype=np.int8).reshape(2, 1, 2, 1)
-    dx = one_pass(
-        lambda dy: jnp.where(winner[:, :, None, :, None] == corners, dy[:, :, None, :, None], 0), dy
-    )
-    return (dx.reshape(batch, 2 * height, 2 * width, channels),)
+def _backward(
+    size: Pair, window: int, stride: int, padding: int, winner: Array, dy: Array
+) -> tuple[Array]:
+    numbers = np.arange(window**2, dtype=winner.dtype).reshape(window, 1, window, 1)
+
+    def to_winners(dy: Array) -> Array:  # (image, place, tap, place, tap, channel)
+        return jnp.where(winner[:, :, None, :, None] == numbers, dy[:, :, None, :, None], 0)
+
+    dx = one_pass(to_winners, dy)
+    # What no window read, such as a last odd row, gets zeros.
+    read = [
+        min(side, (n - 1) * stride + window - padding)
+        for side, n in zip(size, dy.shape[1:3], strict=True)
+    ]
+    dx = overlap_add(overlap_add(dx, 3, stride, padding, read[1]), 1, stride, padding, read[0])
+    return (jnp.pad(dx, ((0, 0), (0, size[0] - read[0]), (0, size[1] - read[1]), (0, 0))),)
 
 
-_halve.defvjp(_forward, _backward)
+_pool.defvjp(_forward, _backward)

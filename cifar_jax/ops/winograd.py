@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from cifar_jax.ops.passes import combine, one_pass, pad_axis, rounded
+from cifar_jax.ops.windows import axis_taps
 
 # Where the polynomials are evaluated, beside infinity, by tile size. These keep rounding low: with
 # bfloat16 products a tile of 4 errs by 1% of the output's deviation. A tile of 5 needs float32.
@@ -110,16 +111,12 @@ class Winograd:
     def _to_points(self, x: Array, down: np.ndarray, across: np.ndarray) -> Array:
         rows, columns = self.axes
 
-        def taps(x: Array, axis: int, side: Axis, count: int) -> list[Array]:
-            span = side.tile * (side.tiles - 1) + 1
-            return [lax.slice_in_dim(x, k, k + span, side.tile, axis) for k in range(count)]
-
         def along_height(x: Array) -> Array:  # to (image, tile, point, width, channel)
-            return combine(down, taps(x, 1, rows, down.shape[1]), axis=2)
+            return combine(down, axis_taps(x, 1, down.shape[1], rows.tile), axis=2)
 
         def along_width(x: Array) -> Array:  # to (point, point, image, tile, tile, channel)
-            parts = [jnp.moveaxis(tap, 2, 0) for tap in taps(x, 3, columns, across.shape[1])]
-            points = combine(across, parts, axis=1)
+            taps = axis_taps(x, 3, across.shape[1], columns.tile)
+            points = combine(across, [jnp.moveaxis(tap, 2, 0) for tap in taps], axis=1)
             return rounded(points.reshape(self.groups, -1, x.shape[-1]), self.dtype)
 
         return one_pass(along_width, one_pass(along_height, x))

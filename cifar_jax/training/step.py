@@ -57,7 +57,8 @@ def train_step(
     task: Task, stage: Stage, state: TrainState, batch: Batch
 ) -> tuple[TrainState, Metrics]:
     """Map it over the axis named AXIS, with `shard_map` or `pmap`. Each stage compiles apart."""
-    with ops.settings(axis_name=AXIS, **task.settings):
+    axis_name = AXIS if lax.axis_size(AXIS) > 1 else None  # a lone device would copy to itself
+    with ops.settings(axis_name=axis_name, **task.settings):
         run_key = jax.random.wrap_key_data(state.key)
         flip_key, steps_key = jax.random.split(run_key)
         *augment_keys, dropout_key = jax.random.split(jax.random.fold_in(steps_key, state.step), 3)
@@ -74,7 +75,7 @@ def train_step(
             state.params
         )
         correct = (logits.argmax(axis=1) == targets.argmax(axis=1)).mean(dtype=jnp.float32)
-        gradients, loss, correct = lax.pmean((gradients, loss, correct), AXIS)
+        gradients, loss, correct = lax.pmean((gradients, loss, correct), axis_name or ())
         updates, optimizer = task.optimizer.update(gradients, state.optimizer, state.params)
 
     params = optax.apply_updates(state.params, updates)
