@@ -11,5 +11,5 @@ def get_config() -> configs.ConfigDict:
     config.optimizer.schedule = "warmup_cosine"
     config.optimizer.warmup_start = 1e-4 / 3e-3
     config.train.epochs = 30
-    config.eval.tta = True
+    config.eval.tta = "auto"  # the mirror image too, as long as training flips
     return config

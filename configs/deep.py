@@ -8,5 +8,5 @@ def get_config() -> configs.ConfigDict:
     config.model.args = {"widths": (32, 64, 80), "blocks": (3, 3, 2)}
     config.optimizer.learning_rate = 6e-3
     config.train.label_smoothing = 0.1
-    config.eval.tta = True
+    config.eval.tta = "auto"  # the mirror image too, as long as training flips
     return config

@@ -10,5 +10,5 @@ def get_config() -> configs.ConfigDict:
     config.augment.sizes = (17 / 32, 25 / 32, 25 / 32, 1.0)
     config.train.epochs = 8
     config.train.batch_size = 384
-    config.eval.tta = "flip"
+    config.eval.tta = "auto"  # the mirror image too, as long as training flips
     return config

@@ -12,8 +12,7 @@ def get_config() -> configs.ConfigDict:
     config.augment.zoom = 0.3
     config.augment.sizes = (1.0,)
     config.train.epochs = "auto"
-    config.train.auto_images = 60_000
+    config.train.auto_images = 45_000
     config.train.batch_size = "auto"
     config.train.monitor = "loss"  # on a small validation split, accuracy is mostly luck
-    config.eval.tta = "auto"
     return config

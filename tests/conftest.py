@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import cifar_jax
-from cifar_jax.config.overrides import assign
+from cifar_jax.config.checks import assign
 
 settings.register_profile(
     "seeded",

@@ -36,6 +36,17 @@ def flatten(config: Mapping[str, Any] | ConfigDict, prefix: str = "") -> dict[st
     return flat
 
 
+def assign(config: ConfigDict, path: str, value: Any) -> None:
+    *parents, name = path.split(".")
+    for parent in parents:
+        if not isinstance(config.get(parent), ConfigDict):
+            config[parent] = ConfigDict(type_safe=False)
+        config = config[parent]
+    if name in config:
+        del config[name]  # or the value would be cast to the old one's type
+    config[name] = value
+
+
 def require_known(path: str, keys: Mapping[str, Key] = KEYS, prefix: str = "") -> Key:
     if path in keys:
         return keys[path]
@@ -49,6 +60,10 @@ def checked(config: ConfigDict) -> ConfigDict:
     """A private copy of `config`, which is known to be complete and valid."""
     if not isinstance(config, ConfigDict):
         raise InputError(f"expected a config from get_config(), not {type(config).__name__}")
+    config = copy.deepcopy(config)
+    for path, value in flatten(config).items():
+        if type(value).__module__ == "numpy" and path in KEYS:  # as from a loop over np.logspace
+            assign(config, path, value.tolist())
     flat = flatten(config)
     if isinstance(name := flat.get("model.name"), Unconfirmed):
         raise InputError(
@@ -70,7 +85,7 @@ def checked(config: ConfigDict) -> ConfigDict:
         raise InputError(
             "optimizer.schedule_epochs needs a number for train.epochs, and no larger one"
         )
-    return copy.deepcopy(config)
+    return config
 
 
 def _check_values(values: Mapping[str, Any], keys: Mapping[str, Key], prefix: str = "") -> None:

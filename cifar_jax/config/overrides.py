@@ -6,7 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cifar_jax.config.checks import require_known
+from cifar_jax.config.checks import assign, require_known
 from cifar_jax.config.key import TABLE, Kind
 from cifar_jax.config.keys import KEYS
 
@@ -22,15 +22,6 @@ def apply_overrides(config: ConfigDict, overrides: Mapping[str, str]) -> None:
         assign(
             config, path, _literal(text) if inside_table else _value(text, require_known(path).kind)
         )
-
-
-def assign(config: ConfigDict, path: str, value: Any) -> None:
-    *parents, name = path.split(".")
-    for parent in parents:
-        if not isinstance(config.get(parent), ConfigDict):
-            config[parent] = ConfigDict(type_safe=False)
-        config = config[parent]
-    config[name] = value
 
 
 def _literal(text: str) -> Any:

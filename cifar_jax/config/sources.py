@@ -10,9 +10,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cifar_jax.config.checks import Unconfirmed, flatten, require_known
+from cifar_jax.config.checks import Unconfirmed, assign, flatten, require_known
 from cifar_jax.config.keys import KEYS
-from cifar_jax.config.overrides import assign
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
 

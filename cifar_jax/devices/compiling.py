@@ -1,10 +1,11 @@
 """Compile ahead of time, through a cache on disk."""
 
 import contextlib
+import math
 import os
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from cifar_jax.devices.placement import Placement
 from cifar_jax.files import cache_dir
 
 CACHE_BYTES = 2 << 30
+FOLDER, THRESHOLD = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
 
 
 def compiled(
@@ -43,22 +45,33 @@ def compiled(
     return executable
 
 
+@contextlib.contextmanager
+def adding_nothing_to_cache() -> Iterator[None]:
+    _use_cache()
+    threshold = jax.config.values[THRESHOLD]
+    jax.config.update(THRESHOLD, math.inf)
+    try:
+        yield
+    finally:
+        jax.config.update(THRESHOLD, threshold)
+
+
 def _use_cache() -> None:
     """Unless the program has chosen a cache of its own."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
+    if jax.config.values[FOLDER] is not None:
         return
     folder = cache_dir() / "compiled"
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update(FOLDER, str(folder))
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        jax.config.update(THRESHOLD, 0.05)
         compilation_cache.reset_cache()  # JAX decides at its first compile whether there is one
 
 
 def _forget_if_damaged(warning: str) -> None:
     """JAX never replaces an entry that a kill cut short, and would recompile for ever."""
     if found := re.match(r"Error reading persistent compilation cache entry for '(\w+)'", warning):
-        for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{found[1]}-*"):
+        for entry in Path(jax.config.values[FOLDER]).glob(f"{found[1]}-*"):
             entry.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ import hashlib
 import importlib.util
 import os
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +17,17 @@ import jax
 from jax.experimental import serialize_executable
 
 from cifar_jax.devices import hardware
+from cifar_jax.devices.compiling import adding_nothing_to_cache, compiled
 from cifar_jax.devices.placement import Placement
-from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import cache_dir, write_bytes
 
 MOST_ENTRIES = 200
 
 
-def remembered(name: object, placement: Placement, make: Callable[[], Any]) -> Callable[..., Any]:
-    """`make()`, or what it gave before. The `repr` of `name` must say all that it depends on.
+def remembered(
+    name: object, function: Callable[..., Any], arguments: Sequence[Any], placement: Placement
+) -> Callable[..., Any]:
+    """`function`, compiled now or earlier. The `repr` of `name` must say all that it depends on.
 
     Entries are this user's own compiled code. None ever comes from a model or a run folder.
     """
@@ -39,8 +41,14 @@ def remembered(name: object, placement: Placement, make: Callable[[], Any]) -> C
         return serialize_executable.deserialize_and_load(
             code, inputs, outputs, devices[0].client, devices
         )
-    executable = make()
-    with contextlib.suppress(CifarJaxError, OSError):  # the cache is only a convenience
+
+    # What comes out of JAX's cache serialises without its code. Under this name, nothing is there.
+    def never_in_jaxs_cache(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    with adding_nothing_to_cache():
+        executable: Any = compiled(never_in_jaxs_cache, arguments, placement)
+    with contextlib.suppress(Exception):  # the cache is only a convenience
         write_bytes(path, pickle.dumps(serialize_executable.serialize(executable)))
         for old in sorted(path.parent.iterdir(), key=os.path.getmtime)[:-MOST_ENTRIES]:
             old.unlink()

@@ -31,7 +31,8 @@ def cpu_features() -> list[str]:
 
 def gains_from_bfloat16() -> bool:
     if jax.default_backend() == "gpu":
-        return float(getattr(jax.devices()[0], "compute_capability", "0").lstrip("gfx")[:3]) >= 8
+        capability = getattr(jax.devices()[0], "compute_capability", "")  # "8.6", or AMD's "gfx90a"
+        return not re.match(r"[0-7]\.", capability)
     return on_accelerator() or "avx512_bf16" in cpu_features()
 
 

@@ -35,6 +35,9 @@ def _stacked(array: np.ndarray, image_shape: tuple[int, int, int]) -> np.ndarray
             f"images must be uint8 from 0 to 255, shaped (height, width, channels) or a stack of "
             f"those; this array is {array.dtype} {array.shape}"
         )
+    height, width, channels = image_shape
+    if channels == 3 and array.shape[-3:] == (3, height, width) != image_shape:
+        raise InputError(f"this array of {array.shape} has its channels first; move them last")
     if array.ndim == 3 and array.shape[2] <= 4 and array.shape[1:] != image_shape[:2]:
         return array[None]
     return array.reshape(-1, *array.shape[-2:], 1) if array.ndim < 4 else array

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote, unquote
 
 import flax.linen as nn
 import jax
@@ -14,13 +15,19 @@ from cifar_jax.inference.program import Program, Weights
 from cifar_jax.models import calling
 
 
-def weights_of(variables: calling.Variables, statistics: dict[str, Any]) -> Weights:
-    return flatten_dict(variables | {"preprocessing": statistics}, sep="/")
+def weights_of(variables: calling.Variables, statistics: dict[str, Any] | None = None) -> Weights:
+    """By path. Names are quoted, since some of Flax's own hold a slash."""
+    flat = flatten_dict(variables | {"preprocessing": statistics or {}})
+    return {"/".join(quote(name, safe="") for name in path): array for path, array in flat.items()}
+
+
+def variables_of(weights: Weights) -> calling.Variables:
+    return unflatten_dict({tuple(map(unquote, path.split("/"))): w for path, w in weights.items()})
 
 
 def module_program(module: nn.Module, has_feature_map: bool) -> Program:
     def logits(weights: Weights, pixels: Array) -> Array:
-        variables = unflatten_dict(weights, sep="/")
+        variables = variables_of(weights)
         statistics = variables.pop("preprocessing")
         images = (pixels.astype(jnp.float32) - statistics["mean"]) / statistics["std"]
         with jax.default_matmul_precision("float32"):  # accelerators would round the products

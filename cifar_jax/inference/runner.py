@@ -82,9 +82,10 @@ class Runner:
         arguments = self._placed[placement], jax.device_put(batch, placement.sharding(AXIS))
         if known is None:
             started = time.perf_counter()
-            make = functools.partial(compiled, self._mapped(placement), arguments, placement)
-            call = remembered((self._name, batch.shape), placement, make) if self._name else make()
-            known = Compiled(call, placement)
+            make = (
+                functools.partial(remembered, (self._name, batch.shape)) if self._name else compiled
+            )
+            known = Compiled(make(self._mapped(placement), arguments, placement), placement)
             self._compiled[len(batch)] = known
             self.compile_seconds += time.perf_counter() - started
         return known.call(*arguments)

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import io
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -33,7 +34,11 @@ class SavedModel:
     def computation(self) -> object:
         """All that decides the forward pass, but for the weights' values."""
         shapes = sorted((path, w.shape, str(w.dtype)) for path, w in self.weights.items())
-        return self.network, shapes, [_digest(content) for content in self.stablehlo.values()]
+        return (
+            json.dumps(self.network, sort_keys=True),
+            shapes,
+            [_digest(content) for content in self.stablehlo.values()],
+        )
 
     def save(self, folder: Path) -> None:
         hashes = io.BytesIO()

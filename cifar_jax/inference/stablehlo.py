@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import export
 
+from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.inference.program import Program, Weights
 
@@ -27,14 +28,19 @@ def serialize(program: Program, weights: Weights, image_shape: tuple[int, ...]) 
         functions = {
             "logits": stored(program.logits, vjp_order=1)
         }  # `robustness` differentiates it
-        if program.feature_gradients:
-            classes = jax.ShapeDtypeStruct((batch,), jnp.int32)
-            functions["feature_gradients"] = stored(program.feature_gradients, classes)
     except Exception as error:
         raise InputError(
             "the network cannot be saved: outside training it must be pure JAX that works for any "
             f"batch size (write x.shape[0], not len(x)); {type(error).__name__}: {error}"
         ) from error
+    if program.feature_gradients:
+        try:
+            classes = jax.ShapeDtypeStruct((batch,), jnp.int32)
+            functions["feature_gradients"] = stored(program.feature_gradients, classes)
+        except Exception:  # the maps are inside nn.remat, nn.scan or the like
+            notice(
+                "this network's feature maps are out of reach, so `explain` will have no Grad-CAM"
+            )
     return functions
 
 

@@ -39,28 +39,34 @@ def blueprint(
     args = {key: _frozen(value) for key, value in args.items()}
     if dropout:
         args["dropout"] = dropout
-    _check_arguments(family, args)
+    fields = {
+        f.name: f.type for f in dataclasses.fields(family) if f.name not in ("parent", "name")
+    }
+    class_count = "num_classes" if "num_classes" in fields else next(iter(fields), "num_classes")
+    _check_arguments(family, {name: fields[name] for name in fields if name != class_count}, args)
+
+    def make(classes: int) -> nn.Module:
+        return family(**{class_count: classes}, **args)
+
     try:
-        family(2, **args)
+        make(2)
     except TypeError as error:
         raise InputError(
             f"cannot make {family.__name__}(num_classes, **model.args): {error}"
         ) from error
-    return lambda classes: family(classes, **args)
+    return make
 
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
-def _check_arguments(family: type[nn.Module], args: dict[str, Any]) -> None:
-    fields = {field.name: field.type for field in dataclasses.fields(family)[1:]}
-    known = [name for name in fields if name not in ("parent", "name")]
+def _check_arguments(family: type, fields: dict[str, Any], args: dict[str, Any]) -> None:
     for key, value in args.items():
-        if key not in known:
+        if key not in fields:
             raise InputError(
                 f"{family.__name__} has no argument '{key}', which model.args or model.dropout "
-                f"sets; it takes {', '.join(known) or 'none'}"
+                f"sets; it takes {', '.join(fields) or 'none'}"
             )
         if family in BUILT_IN.values():
             kind = KINDS.get(fields[key]) or one_of(*typing.get_args(fields[key]))

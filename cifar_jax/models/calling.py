@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from cifar_jax import ops
-from cifar_jax.models.layers import drop
+from cifar_jax.models.layers import SHARED_STREAM, drop, dropout_key
 
 Variables = dict[str, Any]
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
@@ -36,7 +37,11 @@ def train(
 ) -> tuple[Array, Variables]:
     """The logits in training mode, and every collection but the parameters, updated."""
     mutable = [name for name in variables if name != "params"]
-    rngs = {"dropout": key, "params": key}  # Flax draws any other stream from `params`
+    # Our dropout keys each image itself. Any other draw must differ between the devices; Flax takes
+    # streams that it is not given from `params`.
+    axis_name = ops.current().axis_name
+    own = jax.random.fold_in(key, 1 + (lax.axis_index(axis_name) if axis_name else 0))
+    rngs = {SHARED_STREAM: jax.random.fold_in(key, 0), "dropout": own, "params": own}
     with nn.intercept_methods(_adapt):
         logits, updated = module.apply(
             variables, images, rngs=rngs, mutable=mutable, method=_call(module, train=True)
@@ -82,7 +87,7 @@ def _dropout(
     off = nn.merge_param("deterministic", layer.deterministic, deterministic)
     if off or not 0 < layer.rate < 1 or 0 in shared:
         return call(inputs, deterministic, rng)
-    key = layer.make_rng(layer.rng_collection) if rng is None else rng
+    key = dropout_key(layer, layer.rng_collection) if rng is None else rng
     return drop(inputs, layer.rate, key, shared)
 
 
@@ -94,10 +99,15 @@ def _tuned_conv(x: Array, kernel: Array, strides: Any, padding: Any, **options: 
     else:
         pads = padding
     plain = options["dimension_numbers"] == NHWC and options["feature_group_count"] == 1
-    if not plain or set(dilations) - {1} or min(map(min, pads)) < 0:
+    if (
+        not plain
+        or options.get("precision") is not None
+        or set(dilations) - {1}
+        or min(map(min, pads)) < 0
+    ):
         return lax.conv_general_dilated(x, kernel, strides, padding, **options)
     top, left = ((int(before), int(after)) for before, after in pads)
-    return ops.conv(x, kernel, (strides[0], strides[1]), (top, left))
+    return ops.conv(x, kernel, (strides[0], strides[1]), (top, left)).astype(x.dtype)
 
 
 def overlaid(variables: Variables, given: Variables) -> Variables:

@@ -1,10 +1,12 @@
 """Facts read off a traced computation, so that they hold for any network, however it is written."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax.extend import core
 
 CONVOLUTION = "conv_general_dilated"
@@ -48,6 +50,33 @@ def cpu_primitives(jaxpr: Any) -> set[str]:
             inner = [next(j for j, p in zip(inner, platforms, strict=True) if not p or "cpu" in p)]
         names.update(*map(cpu_primitives, inner))
     return names
+
+
+def outline(closed: Any) -> list[Any]:
+    """Each operation with its inputs and its numbers: enough to tell two computations apart."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    constants = (c for c in getattr(closed, "consts", ()) if "key" not in str(c.dtype))
+    parts: list[Any] = [np.asarray(constant).tobytes() for constant in constants]
+    places = {variable: place for place, variable in enumerate([*jaxpr.constvars, *jaxpr.invars])}
+    for equation in jaxpr.eqns:
+        inputs = [
+            np.asarray(v.val).tobytes()
+            if isinstance(v, core.Literal)
+            else (places[v], v.aval.shape)
+            for v in equation.invars
+        ]
+        places.update(zip(equation.outvars, itertools.count(len(places))))
+        numbers = [value for _, value in sorted(equation.params.items()) if _is_numeric(value)]
+        parts.append(
+            (equation.primitive.name, inputs, numbers, list(map(outline, _inner(equation))))
+        )
+    return parts
+
+
+def _is_numeric(value: Any) -> bool:
+    return (
+        all(map(_is_numeric, value)) if isinstance(value, tuple) else isinstance(value, int | float)
+    )
 
 
 def _inner(equation: Any) -> Iterator[Any]:

@@ -16,6 +16,7 @@ from cifar_jax.models.initializers import identity_first, uniform, whitening_ker
 Maps = Float[Array, "batch height width channels"]
 Activation = Callable[[Array], Array]
 
+SHARED_STREAM = "shared_dropout"  # random keys that are the same on every device
 NONNEGATIVE = "nonnegative_"  # training keeps parameters whose names start so at 0 or above
 
 
@@ -118,7 +119,11 @@ class Dropout(nn.Module):
 
     @nn.compact
     def __call__(self, x: Float[Array, "batch ..."], train: bool) -> Array:
-        return drop(x, self.rate, self.make_rng("dropout")) if train and self.rate else x
+        return drop(x, self.rate, dropout_key(self)) if train and self.rate else x
+
+
+def dropout_key(layer: nn.Module, otherwise: str = "dropout") -> Array:
+    return layer.make_rng(SHARED_STREAM if layer.has_rng(SHARED_STREAM) else otherwise)
 
 
 def drop(x: Array, rate: float, key: Array, shared_axes: tuple[int, ...] = ()) -> Array:

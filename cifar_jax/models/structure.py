@@ -70,6 +70,9 @@ def trace(
     if logits.shape != (1, classes):
         raise InputError(f"{name} must give logits of shape (batch, {classes}), not {logits.shape}")
 
+    if any(leaf.dtype.itemsize < 4 for leaf in jax.tree.leaves(variables["params"])):
+        raise InputError(f"{name} must keep float32 parameters; train.precision sets the products'")
+
     graph = read_graph(traced.jaxpr)
     sizes = {path: leaf.size for path, leaf in flatten_dict(variables["params"]).items()}
     sizes = {
@@ -98,6 +101,23 @@ def trace(
         graph.depth,
         graph.residual_share,
     )
+
+
+def trace_training(
+    module: nn.Module, image_shape: tuple[int, ...], size: tuple[int, int] | None = None
+) -> Any:
+    """The closed jaxpr of initialising, inferring, and a training pass on images of `size`."""
+
+    def everything(key: jax.Array, images: jax.Array, resized: jax.Array) -> Any:
+        variables = calling.initialize(module, key, images)
+        with ops.settings(reference=True):
+            return calling.infer(module, variables, images), calling.train(
+                module, variables, resized, key
+            )
+
+    shapes = image_shape, (*(size or image_shape[:2]), image_shape[2])
+    batches = (jax.ShapeDtypeStruct((2, *shape), jnp.float32) for shape in shapes)
+    return jax.make_jaxpr(everything)(jax.eval_shape(jax.random.key, 0), *batches)
 
 
 def _scope(path: tuple[str, ...]) -> str:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import logging
-import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ import orbax.checkpoint as ocp
 
 from cifar_jax.console import notice
 from cifar_jax.errors import CifarJaxError
+from cifar_jax.models.calling import Variables
 from cifar_jax.training.history import History
 from cifar_jax.training.state import TrainState
 
@@ -23,17 +25,16 @@ LATEST = 2
 class Snapshot(NamedTuple):
     state: TrainState  # on the host
     history: History
+    best: Variables  # the best epoch's weights so far, so that any one snapshot is enough to go on
 
 
-class LatestAndTheirBest(ocp.checkpoint_managers.PreservationPolicy):
-    """Each of the latest keeps the best as of then, so that a run can go on from either."""
+class LatestAndBest(ocp.checkpoint_managers.PreservationPolicy):
+    """The loop says which is best. Orbax's own rule would let a NaN metric displace it."""
 
-    def __init__(self) -> None:
-        self.best_as_of: dict[int, int] = {}
+    best_step = 0
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
-        latest = [info.step for info in checkpoints[-LATEST:]]
-        kept = {*latest, *map(self.best_as_of.get, latest)}
+        kept = {self.best_step, *(info.step for info in checkpoints[-LATEST:])}
         return [info.step in kept for info in checkpoints]
 
 
@@ -42,7 +43,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
-        self._policy = LatestAndTheirBest()
+        self._policy = LatestAndBest()
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self._policy, cleanup_tmp_directories=True
         )
@@ -64,50 +65,51 @@ class Checkpoints:
 
     def save(self, snapshot: Snapshot) -> None:
         """Does nothing if this step or a later one is saved already."""
-        state, history = snapshot
+        state, history, best = snapshot
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(_packed(state)),
+            state=ocp.args.StandardSave(_packed({"state": state, "best": best})),
             history=ocp.args.JsonSave(dataclasses.asdict(history)),
         )
-        self._policy.best_as_of[history.step] = history.best_step
+        self._policy.best_step = history.best_step
         with self._writing():
             self._manager.save(history.step, args=items)
 
-    def restore(self, like: TrainState) -> tuple[Snapshot, Snapshot | None] | None:
-        """The latest snapshot that can be read, and the best as of then."""
-        steps = sorted(self._manager.all_steps(), reverse=True)
-        damaged = []
-        for step in steps:
+    def restore(self, like: TrainState) -> Snapshot | None:
+        """The latest snapshot that can be read. Later ones are set aside."""
+        damaged: dict[int, str] = {}
+        for step in sorted(self._manager.all_steps(), reverse=True):
             try:
-                latest = self._read(step, like)
-                best_step = latest.history.best_step
-                best = self._read(best_step, like) if best_step else None
+                snapshot = self._read(step, like)
+            except MemoryError:
+                raise
             except Exception as error:
-                damaged.append((step, type(error).__name__))
+                damaged[step] = type(error).__name__
                 continue
-            for bad, cause in damaged:
+            for bad, cause in damaged.items():
                 notice(f"the checkpoint of step {bad} is damaged ({cause}); using an earlier one")
-                shutil.rmtree(self._folder / str(bad))
+                with self._writing():
+                    (self._folder / str(bad)).rename(
+                        self._folder / f"damaged-{bad}-at-{time.time():.0f}s"
+                    )
             self._manager.reload()
-            self._policy.best_as_of[step] = best_step
-            return latest, best
-        if steps:
+            return snapshot
+        if damaged:
             raise CifarJaxError(
-                f"no checkpoint in {self._folder} can be read ({damaged[0][1]}); "
+                f"no checkpoint in {self._folder} can be read ({damaged[max(damaged)]}); "
                 "restore that folder from a copy, or delete it to train from the start"
             )
         return None
 
     def _read(self, step: int, like: TrainState) -> Snapshot:
-        template = _packed(like)
+        shapes = {"state": like, "best": like.variables}
+        template = _packed(shapes)
         items = ocp.args.Composite(
             state=ocp.args.StandardRestore(template), history=ocp.args.JsonRestore()
         )
         restored = self._manager.restore(step, args=items)
         leaves = [np.asarray(restored.state[name]) for name in template]
-        return Snapshot(
-            jax.tree.unflatten(jax.tree.structure(like), leaves), History(**restored.history)
-        )
+        trees = jax.tree.unflatten(jax.tree.structure(shapes), leaves)
+        return Snapshot(trees["state"], History(**restored.history), trees["best"])
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -118,9 +120,9 @@ class Checkpoints:
             raise CifarJaxError(f"cannot save a checkpoint in {self._folder}: {cause}") from error
 
 
-def _packed(state: TrainState) -> dict[str, np.ndarray]:
+def _packed(trees: dict[str, Any]) -> dict[str, np.ndarray]:
     """Plain arrays by path, tied to no device, so that any hardware can open them."""
     return {
-        jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
-        for path, leaf in jax.tree.leaves_with_path(state)
+        quote(jax.tree_util.keystr(path, simple=True, separator="."), safe="()"): np.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(trees)
     }

@@ -60,6 +60,7 @@ class Engine:
         self._compiled: dict[Any, Callable[..., Any]] = {}
 
     def initial_state(self, given: calling.Variables, statistics: Any = None) -> TrainState:
+        """On the host."""
         train, config = self._train, self.task.config
         count = max(SAMPLE_PIXELS // math.prod(train.store.shape[1:3]), 1)
         sample = self._sample(count if "constants" in self._structure.variables else 1)
@@ -68,7 +69,7 @@ class Engine:
         state = self._run(
             "initial", functools.partial(initial_state, self.task), *arguments, once=True
         )
-        return self.placement.replicate(jax.device_get(state))
+        return jax.tree.map(np.array, state)
 
     @functools.cached_property
     def steps_per_dispatch(self) -> int:

@@ -13,6 +13,7 @@ from cifar_jax.console import notice
 from cifar_jax.data import pipeline
 from cifar_jax.data.dataset import Split
 from cifar_jax.errors import Interrupted
+from cifar_jax.models.calling import Variables
 from cifar_jax.run import Run
 from cifar_jax.training.checkpoints import Checkpoints, Snapshot
 from cifar_jax.training.engine import Engine
@@ -40,13 +41,14 @@ class Loop:
     ) -> None:
         self._engine, self._validate, self._checkpoints = engine, validate, checkpoints
         self._config, self._plan = engine.task.config, engine.plan
-        self._state, self.history = state, History()
-        self.best: Snapshot | None = None
-        self.diverged = False
+        self.history, self.diverged = History(), False
+        self.best: Variables | None = None
+        self._unsaved_best: Snapshot | None = None
         if restored := checkpoints.restore(state):
-            (state, self.history), self.best = restored
-            self._state = engine.placement.replicate(state)
+            state, self.history, best = restored
+            self.best = best if self.history.best_epoch else None
             notice(f"resuming from step {self.history.step:,} of {self._plan.steps:,}")
+        self._state = engine.placement.replicate(jax.tree.map(np.array, state))
         self._writer = HistoryWriter(run, self.history.epochs)
         self._rates = self._first_rate_of_each_epoch()
         self._before = copy.copy(self.history)  # for the seconds that earlier processes spent
@@ -111,13 +113,15 @@ class Loop:
         }
         history.add_epoch(row, self._config.train.monitor)
         if history.best_step == history.step:
-            self.best = self._snapshot(state)  # it is written with the next checkpoint
+            self.best = state.variables
+            self._unsaved_best = self._snapshot(state)  # it is written with the next checkpoint
         self._writer.update(history.epochs)
         meter.epoch(history.epochs[-1])
 
     def _save(self) -> None:
-        if self.best:
-            self._checkpoints.save(self.best)
+        if self._unsaved_best:
+            self._checkpoints.save(self._unsaved_best)
+            self._unsaved_best = None
         if not self.diverged:
             self._checkpoints.save(self._snapshot(self._on_host()))
         self._saved_at = time.perf_counter()
@@ -128,7 +132,7 @@ class Loop:
         history.total_seconds = self._before.total_seconds + time.perf_counter() - self._started
         history = copy.copy(history)
         history.epochs = list(history.epochs)
-        return Snapshot(state, history)
+        return Snapshot(state, history, self.best or state.variables)
 
     def _on_host(self) -> TrainState:
         """A copy: on a CPU, a mere view would keep the next dispatch from reusing the memory."""

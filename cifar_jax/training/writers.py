@@ -4,6 +4,7 @@ import sys
 import time
 import types
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from cifar_jax.console import notice
+from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import csv_text, write_text, writing
 from cifar_jax.run import Run
 from cifar_jax.training.history import COLUMNS
@@ -52,15 +55,21 @@ class HistoryWriter:
 
     def __init__(self, run: Run, epochs: list[dict[str, Any]]) -> None:
         for old in run.tensorboard.glob("events.out.tfevents.*"):
-            old.unlink()
+            with suppress(PermissionError):  # on Windows, while TensorBoard reads it
+                old.unlink()
         self._run, self._events, self._written = run, EventWriter(run.tensorboard), 0
         self.update(epochs)
 
     def update(self, epochs: list[dict[str, Any]]) -> None:
-        write_text(
-            self._run.history,
-            csv_text(COLUMNS, ([row[name] for name in COLUMNS] for row in epochs)),
-        )
+        rows = ([row[name] for name in COLUMNS] for row in epochs)
+        try:
+            write_text(self._run.history, csv_text(COLUMNS, rows))
+        except CifarJaxError as error:
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+            notice(
+                f"{error}; if it is open in a spreadsheet, close it"
+            )  # the next epoch catches up
         for row in epochs[self._written :]:
             scalars = {name: row[name] for name in COLUMNS[1:] if row[name] is not None}
             metric_writers.write_values(self._events, row["epoch"], scalars)

@@ -48,9 +48,12 @@ def fit_network(setup: Setup, run: Run) -> Fitted:
     engine = Engine(config, network.module, network.structure, train, len(dataset.classes))
     state = engine.initial_state(setup.given, setup.start.statistics)
     model = _untrained_model(setup, config.eval.tta, state)  # a network must be fit to save first
-    runner = Runner(network.program.logits, dataset.image_shape, network.structure.flops)
+    name = model.computation if network.built_in_name else None
+    runner = Runner(network.program.logits, dataset.image_shape, network.structure.flops, name)
     validation = dataset.splits.get("validation")
     validation = validation and unseen(validation, model.trained_on)
+    if config.train.patience and not validation:
+        notice("train.patience has no effect without a validation split")
     validate = functools.partial(_validate, runner, validation) if validation else None
     notice(f"{network.structure.parameters:,} parameters; {len(train):,} images; {engine.plan}")
 
@@ -60,7 +63,7 @@ def fit_network(setup: Setup, run: Run) -> Fitted:
         loop.run(train)
         if loop.best is None:
             raise _divergence(config, loop.history)
-        model, logits = replace(model, weights=_weights(loop.best.state)), None
+        model, logits = replace(model, weights=weights_of(loop.best, state.statistics)), None
         if validation:
             logits = Classifier(model, runner).split_logits(validation)
             model = replace(model, temperature=fit_temperature(logits[0], validation.labels))
@@ -88,7 +91,7 @@ def _untrained_model(setup: Setup, views: str, state: TrainState) -> SavedModel:
         described,
         views,
         temperature=1.0,
-        weights={},
+        weights=_weights(state),
         trained_on=np.union1d(dataset.splits["train"].hashes, setup.start.trained_on),
         stablehlo={}
         if name
@@ -111,6 +114,8 @@ def _decided(config: ConfigDict, train: Split) -> ConfigDict:
             notice("no mirroring: it seems to change these images' class (augment.flip)")
     names = {False: "plain", True: "flip", "auto": "flip" if config.augment.flip else "plain"}
     config.eval.tta = names.get(config.eval.tta, config.eval.tta)
+    if config.eval.tta != "plain" and not config.augment.flip:
+        notice("eval.tta adds mirror images, which training never shows; that can cost accuracy")
     return config
 
 

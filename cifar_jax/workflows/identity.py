@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -58,14 +59,8 @@ class Identity:
 @contextmanager
 def claimed(run: Run, identity: Identity) -> Iterator[None]:
     """Hold the folder for this run alone. The system frees the lock however the process ends."""
-    ours = (".", run.identity.name)  # hidden files, or a first start that was cut short
-    if (
-        run.root.is_file()
-        or (
-            not run.config.exists() and not all(p.name.startswith(ours) for p in run.root.glob("*"))
-        )
-        or (run.config.exists() and not run.identity.exists())
-    ):
+    visible = (path for path in run.root.glob("*") if not path.name.startswith("."))
+    if run.root.is_file() or (not run.identity.exists() and any(visible)):
         raise InputError(f"{run.root} holds other files; give --workdir a new or empty folder")
     lock = filelock.FileLock(run.lock, blocking=False)
     with writing(run.lock):
@@ -76,7 +71,8 @@ def claimed(run: Run, identity: Identity) -> Iterator[None]:
                 f"another process is training in {run.root}; stop it, or wait for it"
             ) from None
     try:
-        if not run.config.exists():
+        if not _has_trained(run):  # so a config that failed at once can be mended in place
+            run.data.unlink(missing_ok=True)
             write_json(run.identity, {"format_version": FORMAT_VERSION, "inputs": identity.inputs})
             write_json(run.config, identity.config)
         elif differences := identity.differences(run):
@@ -88,11 +84,18 @@ def claimed(run: Run, identity: Identity) -> Iterator[None]:
         lock.release()
 
 
+def _has_trained(run: Run) -> bool:
+    epochs = run.history.read_bytes().count(b"\n") - 1 if run.history.exists() else 0
+    return (
+        epochs > 0 or run.model.exists() or run.metrics.exists() or any(run.checkpoints.glob("*"))
+    )
+
+
 def as_json(config: ConfigDict) -> dict[str, Any]:
     def named(value: Any) -> str:
         """A class or a function, such as the network itself or its activation."""
         name = getattr(value, "__qualname__", None)
-        return f"{value.__module__}:{name}" if name else repr(value)
+        return f"{value.__module__}:{name}" if name else re.sub(r" at 0x\w+", "", repr(value))
 
     return json.loads(json.dumps(config.to_dict(), default=named))
 

@@ -1,27 +1,33 @@
 """The config's network, made for a data set."""
 
-import dataclasses
 import hashlib
-import inspect
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import flax.linen as nn
 
 from cifar_jax.config import ConfigDict
+from cifar_jax.errors import InputError
 from cifar_jax.inference.module_program import is_map, module_program
 from cifar_jax.inference.program import Program
 from cifar_jax.models.building import BUILT_IN, blueprint
-from cifar_jax.models.structure import Structure, trace
+from cifar_jax.models.graph import outline
+from cifar_jax.models.structure import Structure, trace, trace_training
 from cifar_jax.training.optimizers import check_groups
+
+ANY_SIZE = (
+    96,
+    96,
+)  # photos' own size depends on the hardware, which must not change a run's identity
 
 
 @dataclass(frozen=True)
 class Network:
     module: nn.Module
     structure: Structure
+    image_shape: tuple[int, ...]
 
     @property
     def built_in_name(self) -> str | None:
@@ -37,11 +43,35 @@ class Network:
 
     @property
     def source_hash(self) -> str | None:
-        """Of the code of each of the user's own modules that the network calls."""
-        families = {type(module) for module in self.structure.modules}
-        own = [f for f in families if f.__module__.partition(".")[0] not in ("flax", "cifar_jax")]
-        sources = sorted({_source(family) for family in own})
-        return hashlib.sha256("".join(sources).encode()).hexdigest() if own else None
+        """For the user's own network: of its modules' files, and of what it computes.
+
+        The second covers what no such file shows: a notebook's cells, a helper in another file, a
+        function in `model.args`.
+        """
+        if self.built_in_name:
+            return None
+        homes = {type(module).__module__ for module in self.structure.modules}
+        own = [h for h in homes if h.partition(".")[0] not in ("flax", "cifar_jax", "__main__")]
+        files = filter(None, (getattr(sys.modules.get(home), "__file__", None) for home in own))
+        sources = sorted(Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files)
+        try:
+            graph = trace_training(self.module, (*ANY_SIZE, self.image_shape[2]))
+        except Exception:  # it works at its own size only
+            graph = trace_training(self.module, self.image_shape)
+        return hashlib.sha256(b"".join(sources) + repr(outline(graph)).encode()).hexdigest()
+
+    def check_training(self, sizes: Iterable[tuple[int, int]]) -> None:
+        """A built-in network at its full size is known to work."""
+        for size in {*sizes} - {self.image_shape[:2] if self.built_in_name else None}:
+            try:
+                trace_training(self.module, self.image_shape, size)
+            except Exception as error:
+                shrunk = size != self.image_shape[:2]
+                advice = "; if it needs one size, set --config.augment.sizes=1" * shrunk
+                raise InputError(
+                    f"{type(self.module).__name__} fails in training on images of {size[0]} x "
+                    f"{size[1]}{advice}: {type(error).__name__}: {error}"
+                ) from error
 
 
 def network_maker(config: ConfigDict) -> Callable[[tuple[int, ...], int], Network]:
@@ -52,45 +82,6 @@ def network_maker(config: ConfigDict) -> Callable[[tuple[int, ...], int], Networ
         module = make(classes)
         structure = trace(module, image_shape, classes, config.model.freeze)
         check_groups(config, structure.variables["params"])
-        return Network(module, structure)
+        return Network(module, structure, image_shape)
 
     return network
-
-
-def _source(family: type) -> str:
-    """The whole file, for the functions and constants beside the class. A notebook has none."""
-    file = getattr(inspect.getmodule(family), "__file__", None)
-    if file and family.__module__ != "__main__":
-        return Path(file).read_text(encoding="utf-8", errors="replace")
-    own = {name: inspect.unwrap(f) for name, f in vars(family).items() if inspect.isfunction(f)}
-    defaults = [(f.name, f.default) for f in dataclasses.fields(family) if _is_plain(f.default)]
-    return repr(
-        [defaults, *(_code(f) for name, f in own.items() if name == "__call__" or name[:2] != "__")]
-    )
-
-
-def _code(function: Any, seen: tuple[Any, ...] = ()) -> list[Any]:
-    """Its bytecode and constants, with the globals of its notebook or script that it uses."""
-    code = getattr(function, "__code__", function)
-    parts = [code.co_code, code.co_names]
-    parts += [
-        _code(c) if inspect.iscode(c) else c for c in code.co_consts if not isinstance(c, frozenset)
-    ]
-    for value in map(getattr(function, "__globals__", {}).get, code.co_names):
-        if _is_plain(value):
-            parts.append(value)
-        elif (
-            inspect.isfunction(value)
-            and value.__module__ == function.__module__
-            and value not in seen
-        ):
-            parts.append(_code(value, (*seen, value)))
-    return parts
-
-
-def _is_plain(value: Any) -> bool:
-    return (
-        all(map(_is_plain, value))
-        if isinstance(value, tuple | list)
-        else isinstance(value, int | float | str)
-    )

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
 from cifar_jax.errors import InputError
+from cifar_jax.inference.module_program import variables_of, weights_of
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.models import timm
 from cifar_jax.models.building import BUILT_IN
@@ -58,7 +58,7 @@ class StartingPoint:
     @property
     def statistics(self) -> dict[str, np.ndarray] | None:
         """The weights expect their images standardised as they were in their own training."""
-        return unflatten_dict(self.weights, sep="/").get("preprocessing")
+        return variables_of(self.weights).get("preprocessing")
 
     def applied_to(self, config: ConfigDict) -> ConfigDict:
         """The config, with whatever it leaves open chosen to suit these weights."""
@@ -73,7 +73,7 @@ class StartingPoint:
             config.model.args = self.network["args"] | config.model.args.to_dict()
         if self.image_shape:
             config.data.image_size = config.data.image_size or self.image_shape[:2]
-            config.data.channels = self.image_shape[2]
+            config.data.channels = config.data.channels or self.image_shape[2]
         elif self.weights:
             config.data.channels, config.data.normalize = 3, "imagenet"
         return config
@@ -83,7 +83,7 @@ class StartingPoint:
         if not self.weights:
             return {}
         head = [layer["name"] for layer in structure.layers if layer["kind"] != "Dropout"][-1]
-        wanted = flatten_dict(structure.variables, sep="/")
+        wanted = weights_of(structure.variables)
         given = {
             path: w for path, w in self.weights.items() if not path.startswith("preprocessing/")
         }
@@ -102,4 +102,4 @@ class StartingPoint:
                     f"model.init_from does not fit this network: {path} is {theirs} there and "
                     f"{ours} here; --config.model.name=auto takes the network from the weights"
                 )
-        return unflatten_dict(given, sep="/")
+        return variables_of(given)

@@ -3,10 +3,13 @@
 import copy
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from cifar_jax.config import ConfigDict, checked
@@ -14,6 +17,7 @@ from cifar_jax.console import notice
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.devices import hardware
 from cifar_jax.devices.memory import kept_memory
+from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import read_json, write_json
 from cifar_jax.inference.classifier import Classifier
 from cifar_jax.reports.build import build_report
@@ -46,7 +50,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> 
     identity = Identity.of(config, setup.dataset, setup.network.source_hash, setup.start.digest)
     run = Run(Path(workdir).expanduser() if workdir else identity.default_folder())
 
-    with claimed(run, identity), kept_memory():
+    with claimed(run, identity), kept_memory(), _memory_advice():
         notice(f"run folder: {run.root}")
         if run.metrics.exists():
             notice("this run is finished already")
@@ -58,6 +62,16 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> 
         if not run.report.exists():
             build_report(run)
     return Result(run.root, read_json(run.metrics))
+
+
+@contextmanager
+def _memory_advice() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise CifarJaxError("out of memory; lower train.batch_size or data.image_size") from error
 
 
 def _at_recorded_size(setup: Setup, run: Run) -> Setup:

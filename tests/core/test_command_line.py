@@ -34,6 +34,11 @@ from cifar_jax.files import csv_text
         ("--config=cnn --config.model.args.width=3", "no argument 'width'.*widths"),
         ("--config=resnet --config.model.args.stem=big", "model.args.stem is 'big'"),
         ("--config=quickstart --config.model.freeze=nothing", "matches no parameter"),
+        (
+            "--config=mlp --config.data.source=digits --config.data.image_size=16 "
+            "--config.augment.sizes=0.5,1",
+            "augment.sizes=1",
+        ),
         ("--config=cnn --config.data.source=nowhere/", "nowhere"),
         ("--config=cnn --epochs=3", "unrecognized arguments: --epochs=3"),
         ("--config=cnm", "no recipe or config file 'cnm'.*cnn"),
@@ -47,7 +52,7 @@ def test_a_bad_config_gets_one_line_and_no_folder(
     assert main(["train", *arguments.split()]) == 2
     out, err = capsys.readouterr()
     assert out == ""
-    assert re.fullmatch(f"error: .*{message}.*\n", err)
+    assert re.fullmatch(f"(images: .*\n)?error: .*{message}.*\n", err)
     assert not list(tmp_path.iterdir())
 
 
@@ -96,6 +101,13 @@ def test_overrides_are_read_by_their_keys_kind():
 @pytest.mark.parametrize("recipe", recipe_names())
 def test_every_recipe_is_valid_and_named_after_its_file(recipe):
     assert checked(cifar_jax.get_config(recipe)).name == recipe
+
+
+def test_numpy_numbers_are_numbers():
+    config = cifar_jax.get_config("cnn")
+    config.optimizer.learning_rate, config.seed = np.logspace(-3, -2, 2)[1], np.arange(3)[2]
+    config = checked(config)
+    assert json.dumps([config.optimizer.learning_rate, config.seed]) == "[0.01, 2]"
 
 
 def test_a_typo_in_python_is_caught_too():

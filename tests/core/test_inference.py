@@ -41,6 +41,15 @@ def test_paths_pictures_and_arrays_agree_at_any_batch_size(classifier, blobs, tm
     assert classifier.predict([]) == []
     with pytest.raises(InputError, match="uint8"):
         classifier.logits(images / 255)
+    with pytest.raises(InputError, match="channels first"):
+        classifier.logits(images[0].transpose(2, 0, 1))
+
+
+def test_a_second_load_runs_the_remembered_executable(classifier, tiny_run, blobs):
+    images, _ = blobs(40, seed=9)
+    expected, again = classifier.logits(images), cifar_jax.load(tiny_run)
+    np.testing.assert_array_equal(again.logits(images), expected)
+    assert "_program" not in vars(again)  # the network was not even built
 
 
 def test_unsure_below_the_threshold(classifier, blobs):

@@ -56,6 +56,12 @@ def train_until(config, folder, step, monkeypatch):
             cifar_jax.train(config, folder)
 
 
+def truncate(folder):
+    for file in folder.rglob("*"):
+        if file.is_file():
+            file.write_bytes(file.read_bytes()[:10])
+
+
 def assert_same(run, unbroken):
     assert weights(run) == weights(unbroken)
     untimed = [[row | {"seconds": 0} for row in history(each)] for each in (run, unbroken)]
@@ -84,12 +90,16 @@ def test_from_the_checkpoint_before_a_truncated_one(
     config, unbroken, tmp_path, monkeypatch, capsys
 ):
     train_until(config, tmp_path, 12, monkeypatch)
-    for file in (tmp_path / "checkpoints/12").rglob("*"):
-        if file.is_file():
-            file.write_bytes(file.read_bytes()[:10])
+    truncate(tmp_path / "checkpoints/12")
     assert_same(cifar_jax.train(config, tmp_path), unbroken)
     said = capsys.readouterr().err
     assert "step 12 is damaged" in said and "resuming from step 9 " in said
+
+
+def test_a_damaged_best_checkpoint_loses_nothing(config, unbroken, tmp_path, monkeypatch):
+    train_until(config, tmp_path, 6 * unbroken.metrics["epochs"] - 3, monkeypatch)
+    truncate(tmp_path / "checkpoints" / str(6 * unbroken.metrics["best_epoch"]))
+    assert_same(cifar_jax.train(config, tmp_path), unbroken)
 
 
 def test_a_second_trainer_is_refused(config, tmp_path):
