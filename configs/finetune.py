@@ -5,7 +5,7 @@ from cifar_jax import config as configs
 
 def get_config() -> configs.ConfigDict:
     config = configs.default_config()
-    config.data.min_image_size = 128  # the network shrinks its input 32 times
+    config.data.min_image_size = 160  # the network shrinks its input 32 times
     config.data.max_image_size = (160, 224)
     config.model.name = "auto"
     config.model.init_from = "timm/resnet18.a1_in1k"
@@ -15,7 +15,7 @@ def get_config() -> configs.ConfigDict:
     config.optimizer.weight_decay = 0.01
     config.optimizer.decay_only_kernels = True
     config.optimizer.schedule = "warmup_cosine"
-    config.optimizer.groups = {"body": {"match": "^(?!head/)", "rate_scale": 0.3}}
+    config.optimizer.groups = {"body": {"match": "^(?!head/)", "rate_scale": 0.5}}
     config.train.epochs = "auto"
     config.train.auto_images = 12_000
     config.train.batch_size = "auto"

@@ -101,7 +101,7 @@ def _prepare(name: str) -> Path:
     if importlib.util.find_spec("tensorflow") is None:
         raise InputError(
             f"tfds:{name} is not prepared in {home}; set TFDS_DATA_DIR to where it is, or "
-            "run `pip install 'cifar-jax[tfds-prepare]'` to have it prepared there"
+            "install the `tfds-prepare` extra to have it prepared there"
         )
     import tensorflow_datasets as tfds
 
