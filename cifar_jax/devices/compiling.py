@@ -46,14 +46,18 @@ def compiled(
 
 
 @contextlib.contextmanager
-def adding_nothing_to_cache() -> Iterator[None]:
-    _use_cache()
-    threshold = jax.config.values[THRESHOLD]
-    jax.config.update(THRESHOLD, math.inf)
+def jax_option(name: str, value: object) -> Iterator[None]:
+    before = jax.config.values[name]
+    jax.config.update(name, value)
     try:
         yield
     finally:
-        jax.config.update(THRESHOLD, threshold)
+        jax.config.update(name, before)
+
+
+def adding_nothing_to_cache() -> contextlib.AbstractContextManager[None]:
+    _use_cache()
+    return jax_option(THRESHOLD, math.inf)
 
 
 def _use_cache() -> None:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import export
 
 from cifar_jax.console import notice
+from cifar_jax.devices.compiling import jax_option
 from cifar_jax.errors import InputError
 from cifar_jax.inference.program import Program, Weights
 
@@ -21,8 +22,9 @@ def serialize(program: Program, weights: Weights, image_shape: tuple[int, ...]) 
     pixels = jax.ShapeDtypeStruct((batch, *image_shape), jnp.float32)
 
     def stored(function: Callable[..., Any], *more: Any, vjp_order: int = 0) -> bytes:
-        exported = export.export(jax.jit(function), platforms=PLATFORMS)(shapes, pixels, *more)
-        return bytes(exported.serialize(vjp_order))
+        with jax_option("jax_traceback_in_locations_limit", 0):  # they hold the user's paths
+            exported = export.export(jax.jit(function), platforms=PLATFORMS)(shapes, pixels, *more)
+            return bytes(exported.serialize(vjp_order))
 
     try:
         functions = {

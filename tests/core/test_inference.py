@@ -111,6 +111,8 @@ def test_a_users_network_predicts_without_its_code(tiny, blobs_file, tmp_path):
     with pytest.raises(InputError, match="the network's code changed"):
         cifar_jax.train(config, run)
 
+    for stored in (tmp_path / "run/model").iterdir():
+        assert b".py" not in stored.read_bytes()
     file.unlink()
     del sys.modules["cifar_jax_user_mine"]
     assert cifar_jax.evaluate(run, split="test")["nll"] == pytest.approx(

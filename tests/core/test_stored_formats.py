@@ -1,0 +1,36 @@
+"""What format 1 stored must always open. Never regenerate `format_1/`; add a folder beside it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cifar_jax
+from cifar_jax.cli import main
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "copy"))
+
+
+@pytest.mark.parametrize("folder", ["run", "own_model"])
+def test_a_stored_model_gives_the_same_logits(folder):
+    logits = cifar_jax.load(folder).logits(np.load("stripes.npz")["x_test"])
+    np.testing.assert_allclose(logits, np.load("logits.npz")[folder], atol=1e-4)
+
+
+def test_a_stored_run_reports_and_resumes(capsys):
+    stored = json.loads(Path("run/metrics.json").read_text())
+    assert main(["report", "run"]) == 0
+    assert f"{stored['test']['accuracy']:.2%}" in Path("run/report.html").read_text(
+        encoding="utf-8"
+    )
+
+    Path("run/metrics.json").unlink()
+    shutil.rmtree("run/model")
+    resumed = cifar_jax.train(cifar_jax.get_config("run/config.json"), "run")
+    assert "resuming from step 9" in capsys.readouterr().err
+    assert resumed.metrics["test"]["nll"] == pytest.approx(stored["test"]["nll"], rel=1e-3)
