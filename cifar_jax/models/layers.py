@@ -108,7 +108,7 @@ class Dense(nn.Module):
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch features"]:
         initializer = uniform(x.shape[-1])
         name = f"{NONNEGATIVE}kernel" if self.nonnegative else "kernel"
-        y = x @ self.param(name, initializer, (x.shape[-1], self.features))
+        y = ops.dense(x, self.param(name, initializer, (x.shape[-1], self.features)))
         return y + self.param("bias", initializer, (self.features,)) if self.use_bias else y
 
 

@@ -5,7 +5,7 @@ has a tuned lowering with the same values. `settings(reference=True)` turns the 
 """
 
 from cifar_jax.ops.context import Settings, current, image_keys, settings
-from cifar_jax.ops.convolution import conv
+from cifar_jax.ops.convolution import conv, dense
 from cifar_jax.ops.normalization import batch_norm
 from cifar_jax.ops.pooling import max_pool
 
@@ -13,7 +13,7 @@ __all__ = [
     "Settings",
     "batch_norm",
     "conv",
-    "current",
+    "current", "dense",
     "image_keys",
     "max_pool",
     "settings",

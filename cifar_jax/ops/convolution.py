@@ -17,6 +17,7 @@ from cifar_jax.ops.windows import Pair
 from cifar_jax.ops.winograd import Winograd
 
 NARROW = 16  # with fewer input channels, Winograd's passes cost more than its products save
+LARGE = 2**16  # weights of a dense layer
 SHORT = 32  # a product over fewer terms than this gains nothing from bfloat16
 
 
@@ -45,6 +46,18 @@ def conv(
         return convolve(x, kernel, factoring, settings.chunked, then).astype(dtype)
 
     return by_platform(x, kernel, cpu=tuned, default=native)
+
+
+def dense(x: Float[Array, "batch inputs"], kernel: Float[Array, "inputs outputs"]) -> Array:
+    """`x @ kernel`. On a CPU a large one goes as a 1 x 1 convolution, for its faster gradient."""
+    if x.ndim != 2 or kernel.size < LARGE:
+        return x @ kernel
+
+    def tuned(x: Array, kernel: Array) -> Array:
+        y = conv(x[:, None, None], kernel[None, None], padding=((0, 0), (0, 0)))
+        return y[:, 0, 0].astype(jnp.result_type(x, kernel))
+
+    return by_platform(x, kernel, cpu=tuned, default=jnp.matmul)
 
 
 def _factoring(
