@@ -31,7 +31,7 @@ class Benchmark:
         self.runs: dict[Case, Path] = {}
 
     def train(self, case: Case, *options: str, api: bool = False) -> tuple[float, float]:
-        """Images per second over the epochs after the first, and the peak memory."""
+        """Images per second in the median epoch after the first, and the peak memory."""
         if case not in self.configs:
             self.configs[case] = case.write_config(self.home / str(len(self.configs)), self.scale)
         config, run = self.configs[case], Path(tempfile.mkdtemp(dir=self.home))
@@ -41,8 +41,8 @@ class Benchmark:
             done = python(*OURS, "train", f"--config={config}", f"--workdir={run}", *options)
         self.runs.setdefault(case, run)
         _, *epochs = csv.DictReader((run / "history.csv").read_text().splitlines())
-        images = len(epochs) * case.steps * case.batch * self.scale
-        return images / sum(float(epoch["seconds"]) for epoch in epochs), done.peak_gb
+        seconds = median(float(epoch["seconds"]) for epoch in epochs)
+        return case.steps * case.batch * self.scale / seconds, done.peak_gb
 
     def run_of(self, case: Case) -> Path:
         if case not in self.runs:

@@ -8,7 +8,7 @@ import numpy as np
 
 import cifar_jax
 
-EPOCHS = 3  # the first is a warm-up
+EPOCHS = 4  # the first is a warm-up
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,12 @@ def noise(count: int, shape: tuple[int, ...], classes: int) -> tuple[np.ndarray,
 
 CASES = [
     Case("residual_cnn", 6, tuned_on=True),
-    Case("resnet", 5, tuned_on=True),
-    Case("fast94", 3, batch=768, tuned_on=True),
+    Case("resnet", 6, tuned_on=True),
+    Case("fast94", 2, batch=768, tuned_on=True),
     Case("cnn_tuned", 60, tuned_on=True),
     Case("ioc", 780, batch=64, tuned_on=True),
     Case("cnn_tuned", 60, shape=(28, 28, 1)),
-    Case("cnn_tuned", 4, shape=(96, 128, 3)),
+    Case("cnn_tuned", 3, shape=(96, 128, 3)),
     Case("cnn_tuned", 12, batch=512),
     Case("resnet", 4, batch=32, shape=(64, 64, 3), classes=100),
     Case("fast94", 2, batch=16, shape=(224, 224, 3)),

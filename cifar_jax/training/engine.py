@@ -82,13 +82,14 @@ class Engine:
         dispatches = math.ceil(plan.steps_per_epoch / max(int(min(by_time, by_memory)), 1))
         return math.ceil(plan.steps_per_epoch / dispatches)
 
-    def advance(self, state: TrainState, block: Batch, span: range) -> tuple[TrainState, Array]:
-        """Queue the steps of `span`. Also gives the epoch's mean loss, which is not donated."""
+    def advance(self, state: TrainState, block: Batch, span: range) -> tuple[TrainState, float]:
+        """Take the steps of `span`, which uses `state` up. Also gives the epoch's loss so far."""
         stage = self.plan.stage_of(span.start)
         steps = self._mapped(
             functools.partial(self._steps, stage), WHOLE, PartitionSpec(None, AXIS), WHOLE
         )
-        return self._run(stage, steps, state, block, np.int32(len(span)), donate=(0,))
+        state, loss = self._run(stage, steps, state, block, np.int32(len(span)), donate=(0,))
+        return state, float(loss)
 
     def settle(self, state: TrainState, step: int) -> TrainState:
         """Measure BatchNorm's statistics afresh while their running averages are still too young.

@@ -89,7 +89,7 @@ class Loop:
     ) -> None:
         started = time.perf_counter() - self._engine.compile_seconds
         self._state, loss = self._engine.advance(self._state, next_block(), span)
-        self.diverged = not math.isfinite(loss)  # this waits for the devices
+        self.diverged = not math.isfinite(loss)
         seconds = time.perf_counter() - self._engine.compile_seconds - started
         self.history.step = span.stop
         self.history.epoch_seconds += seconds
