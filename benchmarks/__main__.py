@@ -23,7 +23,8 @@ OURS, OURS_IN_PYTHON = ("-m", "cifar_jax"), ("-m", "benchmarks.jax_rates")
 
 
 class Benchmark:
-    def __init__(self, home: Path, rounds: int, compile_all: bool) -> None:
+    def __init__(self, home: Path, rounds: int, compile_all: bool, only: str) -> None:
+        self.only, self.cases = only, [case for case in CASES if only in case.name]
         self.home, self.rounds, self.compile_all = home, rounds, compile_all
         self.hardware = python(*OURS_IN_PYTHON, "hardware").output.strip()
         self.scale = 1 if self.hardware.startswith("cpu") else 20
@@ -69,9 +70,9 @@ class Benchmark:
             name, f"{median(ours):,.0f}", *ratios, f"`{best}`", "{:.1f} / {:.1f}".format(*peaks[-1])
         )
 
-    def training(self, cases: list[Case]) -> None:
+    def training(self) -> None:
         heading("Training", "Case", *RATE_COLUMNS, "Peak GB, ours / PyTorch")
-        for case in cases:
+        for case in self.cases:
             self.beside_peer(case.name, "train", case, lambda: self.train(case))  # noqa: B023
 
     def interfaces(self) -> None:
@@ -100,7 +101,7 @@ class Benchmark:
         ):
             row(name, f"{median(rates):,.0f}", times(rates, command), times(rates, bare))
 
-    def inference(self, cases: list[Case]) -> None:
+    def inference(self) -> None:
         def infer(case: Case) -> tuple[float, float]:
             done = python(*OURS_IN_PYTHON, "infer", self.run_of(case))
             return float(done.output), done.peak_gb
@@ -111,7 +112,7 @@ class Benchmark:
             *RATE_COLUMNS,
             "Peak GB, ours / PyTorch",
         )
-        for case in cases:
+        for case in self.cases:
             self.beside_peer(case.name, "infer", case, lambda: infer(case))  # noqa: B023
 
     def commands(self) -> None:
@@ -134,7 +135,7 @@ class Benchmark:
         )
         peer = ("-m", "benchmarks.torch_commands")
         python(*peer, "save", weights)
-        python(*OURS, "evaluate", run, f"--data={data}", "--split=test")  # fill the caches
+        python(*OURS, "predict", run, *(folder / f"{n}.png" for n in range(200)))  # fill the caches
         python(*OURS, "predict", run, folder / "0.png")
 
         heading(
@@ -167,6 +168,8 @@ class Benchmark:
                 [*peer, "evaluate", weights, data],
             ),
         ):
+            if self.only not in name:
+                continue
             pairs: list[tuple[float, float]] = []
             while len(pairs) < self.rounds or (len(pairs) < 7 and sum(map(sum, pairs)) < 10):
                 pairs.append(
@@ -197,13 +200,12 @@ def main() -> None:
     )
     args = parser.parse_args()
     started = time.perf_counter()
-    cases = [case for case in CASES if args.cases in case.name]
     with tempfile.TemporaryDirectory() as home:
         os.environ["XDG_CACHE_HOME"] = f"{home}/cache"
-        benchmark = Benchmark(Path(home), args.rounds, args.compile_all)
+        benchmark = Benchmark(Path(home), args.rounds, args.compile_all, args.cases)
         print(f"{benchmark.hardware}; PyTorch {metadata.version('torch')}")
         for part in args.parts:
-            getattr(benchmark, part)(*[cases] * (part in ("training", "inference")))
+            getattr(benchmark, part)()
     print(f"\nThis took {(time.perf_counter() - started) / 60:.0f} minutes.")
 
 

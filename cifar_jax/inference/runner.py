@@ -14,7 +14,7 @@ from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import compiled
 from cifar_jax.devices.executables import remembered
-from cifar_jax.devices.placement import AXIS, Placement, place
+from cifar_jax.devices.placement import AXIS, LANE_FLOPS, Placement, place
 from cifar_jax.inference.program import Weights
 from cifar_jax.ops import settings
 
@@ -44,8 +44,9 @@ class Runner:
         self.compile_seconds = 0.0
         accelerated = hardware.on_accelerator()
         cores = ACCELERATOR_CORES * jax.local_device_count() if accelerated else hardware.cores()
-        each = min(max(BATCH_PIXELS // (image_shape[0] * image_shape[1]), 8), 256)
-        self.batch_size = 2 ** int(math.log2(each)) * min(cores, 128)
+        by_pixels = min(max(BATCH_PIXELS // (image_shape[0] * image_shape[1]), 8), 256)
+        by_work = min(2 * LANE_FLOPS / max(flops, 1), 8 * by_pixels)  # to outweigh the dispatch
+        self.batch_size = 2 ** int(math.log2(max(by_pixels, by_work))) * min(cores, 128)
         self.use({})
 
     def use(self, weights: Weights) -> None:
