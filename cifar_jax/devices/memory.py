@@ -7,12 +7,16 @@ import ctypes
 import functools
 import mmap
 import platform
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8  # mallopt's option numbers
 # These are address space; only what is used takes memory.
 POOLS, POOL_BYTES, HUGE_PAGE_BYTES = 48, 32 << 20, 4 << 30
+SPARE, PAUSE = 1.2, 15.0  # tidy past this multiple of the need, but this many seconds apart
+STATM = Path("/proc/self/statm")
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _keeping = False
@@ -44,6 +48,27 @@ def return_unused_memory() -> None:
     """For when the work changes shape, and what was kept for the old shape would lie idle."""
     if _libc is not None and _keeping:
         _libc.malloc_trim(0)
+
+
+class Tidier:
+    """Between calls of one function, returns the scratch memory that the heap has lost track of.
+
+    Now and then glibc cannot reuse a freed block, for want of a few bytes to align it, and takes
+    another. Returning memory means faulting the needed part in again, so this does it seldom.
+    """
+
+    def __init__(self) -> None:
+        self._needed: int | None = None
+        self._tidied_at = time.monotonic()
+
+    def __call__(self) -> None:
+        if not _keeping or not STATM.exists():
+            return
+        resident, shared = map(int, STATM.read_text().split()[1:3])
+        self._needed = self._needed or resident - shared
+        if resident - shared > SPARE * self._needed and time.monotonic() > self._tidied_at + PAUSE:
+            return_unused_memory()
+            self._needed, self._tidied_at = None, time.monotonic()
 
 
 def use_one_heap() -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from cifar_jax.console import notice
 from cifar_jax.data import pipeline
 from cifar_jax.data.dataset import Split
+from cifar_jax.devices.memory import Tidier
 from cifar_jax.errors import Interrupted
 from cifar_jax.models.calling import Variables
 from cifar_jax.run import Run
@@ -49,6 +50,7 @@ class Loop:
             self.best = best if self.history.best_epoch else None
             notice(f"resuming from step {self.history.step:,} of {self._plan.steps:,}")
         self._state = engine.placement.replicate(jax.tree.map(np.array, state))
+        self._tidy = Tidier()
         self._writer = HistoryWriter(run, self.history.epochs)
         self._rates = self._first_rate_of_each_epoch()
         self._before = copy.copy(self.history)  # for the seconds that earlier processes spent
@@ -89,6 +91,7 @@ class Loop:
     ) -> None:
         started = time.perf_counter() - self._engine.compile_seconds
         self._state, loss = self._engine.advance(self._state, next_block(), span)
+        self._tidy()
         self.diverged = not math.isfinite(loss)
         seconds = time.perf_counter() - self._engine.compile_seconds - started
         self.history.step = span.stop
