@@ -20,6 +20,8 @@ from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.inference.views import mean_over_views
 from cifar_jax.run import Run
 
+KEEPING_FLOPS = 1e10  # after the first batch; with less, keeping memory costs more than it saves
+
 
 class Prediction(NamedTuple):
     label: str | None  # None for "unsure": the confidence is under the threshold
@@ -102,7 +104,8 @@ class Classifier:
         none = np.zeros((0, len(self.classes)), np.float32)
         pairs = [(none, none)]
         for pixels in batches:
-            with kept_memory(worthwhile=len(pixels) > self.runner.batch_size):
+            work = (len(pixels) - self.runner.batch_size) * self.model.network["flops"]
+            with kept_memory(worthwhile=work > KEEPING_FLOPS):
                 pairs.append(mean_over_views(self.runner, pixels, self.model.views))
         mean, plain = (np.concatenate(part) for part in zip(*pairs, strict=True))
         return mean, plain

@@ -42,7 +42,7 @@ def train(
     axis_name = ops.current().axis_name
     own = jax.random.fold_in(key, 1 + (lax.axis_index(axis_name) if axis_name else 0))
     rngs = {SHARED_STREAM: jax.random.fold_in(key, 0), "dropout": own, "params": own}
-    with nn.intercept_methods(_adapt):
+    with ops.settings(training=True), nn.intercept_methods(_adapt):
         logits, updated = module.apply(
             variables, images, rngs=rngs, mutable=mutable, method=_call(module, train=True)
         )

@@ -16,6 +16,7 @@ import jax
 @dataclasses.dataclass(frozen=True)
 class Settings:
     reference: bool = False  # XLA's own operations on every platform
+    training: bool = False
     precision: str = "float32"  # of the products; `auto` is bfloat16 where a layer gains from it
     half_activations: bool = False  # keep feature maps in bfloat16 too; pays on accelerators only
     axis_name: str | None = None  # the mapped axis that the batch is divided over

@@ -49,8 +49,8 @@ def conv(
 
 
 def dense(x: Float[Array, "batch inputs"], kernel: Float[Array, "inputs outputs"]) -> Array:
-    """`x @ kernel`. On a CPU a large one goes as a 1 x 1 convolution, for its faster gradient."""
-    if x.ndim != 2 or kernel.size < LARGE:
+    """`x @ kernel`. A CPU trains a large one as a 1 x 1 convolution, for the faster gradient."""
+    if x.ndim != 2 or kernel.size < LARGE or not current().training:
         return x @ kernel
 
     def tuned(x: Array, kernel: Array) -> Array:
