@@ -10,8 +10,9 @@ demo: install
 test: install
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
+# One core for each worker: trainings that share cores slow each other down badly.
 test-slow: install
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+	PJRT_NPROC=1 $(BIN)/pytest -n 2 --dist loadfile -m slow
 
 lint: install
 	$(BIN)/ruff check .
