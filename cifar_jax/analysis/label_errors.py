@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cifar_jax.data import splitting
-from cifar_jax.data.copies import THUMBNAIL_SHAPE, copy_groups, joined
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.decoding import decode
+from cifar_jax.data.images.decoding import decode
+from cifar_jax.data.splits import cuts
+from cifar_jax.data.splits.copies import THUMBNAIL_SHAPE, copy_groups, joined
 
 
 def doubt(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -25,4 +25,4 @@ def assign_folds(split: Split, folds: int, seed: int) -> np.ndarray:
         groups = joined(groups, split.groups)
     names, group = np.unique(groups, return_inverse=True)
     tickets = np.random.default_rng(seed).random(len(names))[group]
-    return splitting.folds(split.labels, groups, tickets, folds)
+    return cuts.folds(split.labels, groups, tickets, folds)

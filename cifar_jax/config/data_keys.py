@@ -1,6 +1,7 @@
 """The `data` group of the config."""
 
 from cifar_jax.config.key import (
+    FLAG,
     FRACTION,
     PROBABILITY,
     TEXT,
@@ -38,10 +39,26 @@ DATA_KEYS = {
     "file_column": Key(None, optional(TEXT), "The label table's column of file names."),
     "label_column": Key(None, optional(TEXT), "Its column of labels."),
     "group_column": Key(None, optional(TEXT), "Its column of groups that no split may cut."),
+    "group_by": Key(
+        "auto",
+        TEXT,
+        "Which pictures must stay in one split. `auto` uses all the evidence; `folder` uses the "
+        "subfolders and copies; `copies` uses copies alone; `none` uses only equal pixels. Or give "
+        "a regular expression whose first group, found in a picture's path, names its group.",
+    ),
+    "label_pattern": Key(
+        None,
+        optional(TEXT),
+        "A regular expression whose first group, found in a file's name, is its class.",
+    ),
     "record_shape": Key(
         (64, 64, 3), several(whole(1, 1024), 3), "A record's height, width and channels."
     ),
     "val_fraction": Key(0.1, FRACTION, "The share cut for validation, unless the data brings one."),
+    "test_fraction": Key(0.1, FRACTION, "The share cut for test, if the data brings no splits."),
+    "stratify": Key(
+        True, FLAG, "Give each split the same mix of classes. False cuts without regard to class."
+    ),
     "folds": Key(
         None, optional(whole(2, 100)), "Deal the training images into folds; one is validation."
     ),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cifar_jax.console import notice
-from cifar_jax.data.source import natural_order, some
+from cifar_jax.data.sources.source import natural_order, some
 from cifar_jax.errors import InputError
 
 

@@ -18,7 +18,7 @@ class Split:
     labels: np.ndarray  # int32 indices into the classes
     ids: np.ndarray  # text: a relative path, or the position in the source's own split
     hashes: np.ndarray  # uint64 (images, k): images that share any of these are the same image
-    groups: np.ndarray | None = None  # from `data.group_column`
+    groups: np.ndarray | None = None  # pictures that share a value are not independent
 
     def __len__(self) -> int:
         return len(self.rows)

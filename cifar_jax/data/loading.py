@@ -9,15 +9,15 @@ import numpy as np
 
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
-from cifar_jax.data import splitting
 from cifar_jax.data.classes import numbered, training_classes
 from cifar_jax.data.dataset import Dataset, Split
-from cifar_jax.data.decoded import Decoded, copies_across, decoded_parts, report_skipped
-from cifar_jax.data.overlaps import overlaps
+from cifar_jax.data.images.decoded import Decoded, copies_across, decoded_parts, report_skipped
+from cifar_jax.data.images.sizing import choose_shape, survey
 from cifar_jax.data.relabelling import file_digest, labels_from, noisy
-from cifar_jax.data.sizing import choose_shape, survey
-from cifar_jax.data.source import UNSPLIT, Source
-from cifar_jax.data.sources import open_source
+from cifar_jax.data.sources.opening import open_source
+from cifar_jax.data.sources.source import UNSPLIT, Source
+from cifar_jax.data.splits import cuts
+from cifar_jax.data.splits.overlaps import overlaps
 from cifar_jax.errors import InputError
 
 TEST, VALIDATION, SUBSET = range(3)  # each draws its own lottery
@@ -102,9 +102,9 @@ def _cut(given: dict[str, Split], main: Decoded, data: ConfigDict) -> dict[str, 
     left = np.arange(len(whole))
 
     def hold_out(name: str, fraction: float, purpose: int, spare: int) -> np.ndarray:
-        tickets = splitting.lottery(whole.hashes[left, 0], data.split_seed, purpose)
+        tickets = cuts.lottery(whole.hashes[left, 0], data.split_seed, purpose)
         groups = main.inseparable[left]
-        mask = splitting.held_out(whole.labels[left], groups, tickets, fraction, spare)
+        mask = cuts.held_out(whole.labels[left], groups, tickets, fraction, spare)
         if mask.any():
             splits[name] = whole.take(left[mask])
         else:
@@ -112,12 +112,12 @@ def _cut(given: dict[str, Split], main: Decoded, data: ConfigDict) -> dict[str, 
         return left[~mask]
 
     if UNSPLIT in given:  # first, so that val_fraction never moves a test image
-        left = hold_out("test", splitting.TEST_FRACTION, TEST, spare=2)
+        left = hold_out("test", cuts.TEST_FRACTION, TEST, spare=2)
     if data.folds:
         if "validation" in splits:
             notice("the folds are cut from training, so the source's validation split is not used")
-        tickets = splitting.lottery(whole.hashes[left, 0], data.split_seed, VALIDATION)
-        fold_of = splitting.folds(whole.labels[left], main.inseparable[left], tickets, data.folds)
+        tickets = cuts.lottery(whole.hashes[left, 0], data.split_seed, VALIDATION)
+        fold_of = cuts.folds(whole.labels[left], main.inseparable[left], tickets, data.folds)
         splits["validation"] = whole.take(left[fold_of == data.fold])
         left = left[fold_of != data.fold]
     elif not data.val_fraction:
@@ -134,8 +134,8 @@ def _limited(train: Split, limit: int, seed: int) -> Split:
         raise InputError(f"data.train_limit is {limit}; it must cover the {present} classes")
     if limit >= len(train):
         return train
-    tickets = splitting.lottery(train.hashes[:, 0], seed, SUBSET)
-    return train.take(splitting.subset(train.labels, tickets, limit))
+    tickets = cuts.lottery(train.hashes[:, 0], seed, SUBSET)
+    return train.take(cuts.subset(train.labels, tickets, limit))
 
 
 def _overlaps(

@@ -12,7 +12,7 @@ from cifar_jax.config import default_config
 from cifar_jax.console import notice
 from cifar_jax.data.classes import numbered
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.source import some
+from cifar_jax.data.sources.source import some
 from cifar_jax.data.sources.table_rows import NoHeader, read_table
 from cifar_jax.errors import InputError
 from cifar_jax.files import from_csv

@@ -21,7 +21,7 @@ def image_batches(
     elif isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
         images = [images]
 
-    from cifar_jax.data.decoding import decode
+    from cifar_jax.data.images.decoding import decode
 
     pictures = iter(images)
     while batch := list(itertools.islice(pictures, size)):

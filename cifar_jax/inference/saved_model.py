@@ -108,7 +108,7 @@ def as_folder(path: Path) -> Path:
     """A bundle stands for its files, unpacked in the cache within the limits for any archive."""
     if not path.is_file():
         return path
-    from cifar_jax.data.archives import is_archive, unpacked
+    from cifar_jax.data.sources.archives import is_archive, unpacked
 
     if not (is_archive(path) or zipfile.is_zipfile(path)):
         raise InputError(f"{path} is not a run folder or a bundle; give one of those")

@@ -11,7 +11,7 @@ import numpy as np
 
 from cifar_jax.analysis import saliency
 from cifar_jax.console import notice, progress
-from cifar_jax.data.pictures import read_pictures
+from cifar_jax.data.images.pictures import read_pictures
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, write_bytes
 from cifar_jax.inference.classifier import Classifier, load

@@ -135,7 +135,7 @@ def _decided(setup: Setup, train: Split) -> ConfigDict:
     """The config with its choices about mirroring made, and `eval.tta` as the views' name."""
     config = copy.deepcopy(setup.config)
     if config.augment.flip == "auto":
-        from cifar_jax.data.symmetry import mirror_is_safe
+        from cifar_jax.data.augment.symmetry import mirror_is_safe
 
         true = setup.dataset.true_labels  # or label noise would decide this too
         judged = train if true is None else replace(train, labels=true)

@@ -5,8 +5,8 @@ import numpy as np
 from cifar_jax.config import ConfigDict, default_config, get_config
 from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.data.loading import load_dataset, load_for_model
-from cifar_jax.data.source import UNSPLIT
 from cifar_jax.data.sources import cifar
+from cifar_jax.data.sources.source import UNSPLIT
 from cifar_jax.devices import hardware
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json

@@ -10,9 +10,9 @@ import numpy as np
 
 from cifar_jax.config import ConfigDict, checked
 from cifar_jax.data.augment import preview
+from cifar_jax.data.augment.symmetry import mirror_is_safe
 from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.data.loading import load_dataset
-from cifar_jax.data.symmetry import mirror_is_safe
 from cifar_jax.devices.hardware import on_accelerator
 from cifar_jax.files import write_bytes
 from cifar_jax.reports.pictures import sheet

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from cifar_jax.data.pictures import read_pictures
+from cifar_jax.data.images.pictures import read_pictures
 from cifar_jax.inference.classifier import Prediction, load
 
 BATCHES = 4  # decoded at a time

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from data_samples import encoded, fingerprints, labels_of, load, noise, plant, write
 
-from cifar_jax.data import archives
-from cifar_jax.data.pictures import read_pictures
+from cifar_jax.data.images.pictures import read_pictures
+from cifar_jax.data.sources import archives
 from cifar_jax.errors import InputError
 
 

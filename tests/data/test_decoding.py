@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from cifar_jax.data.decoding import decode, shape_of
+from cifar_jax.data.images.decoding import decode, shape_of
 from cifar_jax.errors import InputError
 
 

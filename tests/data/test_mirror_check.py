@@ -3,8 +3,8 @@ import pytest
 from data_samples import load, real
 from PIL import Image, ImageDraw, ImageFont
 
+from cifar_jax.data.augment.symmetry import mirror_is_safe
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.symmetry import mirror_is_safe
 
 
 def drawn(marks, count):

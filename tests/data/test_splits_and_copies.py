@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from cifar_jax.data.copies import connected
-from cifar_jax.data.sizing import choose_shape
-from cifar_jax.data.splitting import held_out, lottery, subset
+from cifar_jax.data.images.sizing import choose_shape
+from cifar_jax.data.splits.copies import connected
+from cifar_jax.data.splits.cuts import held_out, lottery, subset
 
 quick = hypothesis_settings(max_examples=60, derandomize=True, deadline=None)
 PAIRS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 25)), min_size=1, max_size=80)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cifar_jax.analysis import significance
-from cifar_jax.data import splitting
+from cifar_jax.data.splits import cuts
 
 
 def test_the_interval_by_hand():
@@ -61,6 +61,6 @@ def test_the_tests_are_scipys(ours, theirs, seed):
 def test_folds_cut_no_group_and_leave_none_empty(count, seed):
     rng = np.random.default_rng(seed)
     labels, groups = rng.integers(3, size=80), rng.permutation(80) % rng.integers(10, 80)
-    folds = splitting.folds(labels, groups, rng.random(80), count)
+    folds = cuts.folds(labels, groups, rng.random(80), count)
     assert set(folds) == set(range(count))
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from saved_models import CLASSES, noise, saved_model
 
 import cifar_jax
-from cifar_jax.data.decoding import decode
+from cifar_jax.data.images.decoding import decode
 from cifar_jax.inference.export.translation import translate
 from cifar_jax.models.building import BUILT_IN
 from cifar_jax.workflows.export import export

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.data.archives import unpacked
-from cifar_jax.data.listing import stamp
-from cifar_jax.data.source import Part, Source
+from cifar_jax.data.sources.archives import unpacked
 from cifar_jax.data.sources.cifar_pickles import read_pickle
+from cifar_jax.data.sources.listing import stamp
+from cifar_jax.data.sources.source import Part, Source
 from cifar_jax.errors import InputError
 from cifar_jax.files import cache_dir
 
@@ -68,7 +68,7 @@ def read_named(name: str) -> Source:
     archives = [home / f"{cifar.stem}-{edition}.tar.gz" for edition in ("binary", "python")]
     archive = next((path for path in archives if path.is_file()), archives[0])
     if not archive.is_file():
-        from cifar_jax.data.download import download
+        from cifar_jax.data.sources.download import download
 
         host = os.environ.get("CIFAR_JAX_MIRROR") or HOME
         download(f"{host.rstrip('/')}/{archive.name}", archive, cifar.size, cifar.sha256)

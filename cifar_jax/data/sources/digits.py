@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.data.listing import stamp
-from cifar_jax.data.source import UNSPLIT, Part, Source
+from cifar_jax.data.sources.listing import stamp
+from cifar_jax.data.sources.source import UNSPLIT, Part, Source
 
 
 def read() -> Source:

@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path
 
 from cifar_jax.console import notice
-from cifar_jax.data.source import (
+from cifar_jax.data.sources.source import (
     UNSPLIT,
     Part,
     Source,

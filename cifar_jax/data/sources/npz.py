@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.data.listing import stamp
-from cifar_jax.data.source import SPLIT_WORDS, Part, Source, some
+from cifar_jax.data.sources.listing import stamp
+from cifar_jax.data.sources.source import SPLIT_WORDS, Part, Source, some
 from cifar_jax.errors import InputError
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
-from cifar_jax.data.listing import suffix_of
-from cifar_jax.data.source import some, split_named, words_of
+from cifar_jax.data.sources.listing import suffix_of
+from cifar_jax.data.sources.source import some, split_named, words_of
 from cifar_jax.data.sources.table_rows import NoHeader, read_table
 from cifar_jax.errors import InputError
 

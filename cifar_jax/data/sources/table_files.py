@@ -6,8 +6,8 @@ import unicodedata
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from cifar_jax.data.listing import is_picture, walk
-from cifar_jax.data.source import split_named
+from cifar_jax.data.sources.listing import is_picture, walk
+from cifar_jax.data.sources.source import split_named
 
 
 class FileFinder:

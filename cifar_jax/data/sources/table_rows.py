@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cifar_jax.config import ConfigDict
-from cifar_jax.data.source import some
+from cifar_jax.data.sources.source import some
 from cifar_jax.errors import InputError
 
 HEADER_WITHIN = 30  # rows; a title and notes may come first

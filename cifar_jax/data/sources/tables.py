@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
-from cifar_jax.data.source import Part, Source, some, split_named
+from cifar_jax.data.sources.source import Part, Source, some, split_named
 from cifar_jax.data.sources.table_files import FileFinder
 from cifar_jax.data.sources.table_rows import Row, Table, read_table
 from cifar_jax.errors import InputError

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.console import notice, progress
-from cifar_jax.data.listing import stamp
-from cifar_jax.data.source import UNSPLIT, Part, Source, natural_order, some, split_named
 from cifar_jax.data.sources.cifar import data_home
+from cifar_jax.data.sources.listing import stamp
+from cifar_jax.data.sources.source import UNSPLIT, Part, Source, natural_order, some, split_named
 from cifar_jax.errors import CifarJaxError, InputError
 from cifar_jax.files import read_json
 
@@ -141,11 +141,11 @@ def _feature(features: Any, kind: type, preferred: tuple[Any, ...], name: str) -
 
 def _labels(column: Column, subject: str, version: str) -> np.ndarray:
     """Cached, since reading the labels means reading every record."""
-    from cifar_jax.data.shelf import shelved
+    from cifar_jax.data.cache import cached_dir
 
     def save(folder: Path) -> None:
         starts = progress(range(0, len(column), 1000), desc="reading labels", unit="k")
         labels = [label for start in starts for label in column[start : start + 1000]]
         np.save(folder / "labels.npy", np.array(labels, np.int64))
 
-    return np.load(shelved("labels", subject, version, save) / "labels.npy")
+    return np.load(cached_dir("labels", subject, version, save) / "labels.npy")

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.console import progress
-from cifar_jax.data.copies import THUMBNAIL_SHAPE
-from cifar_jax.data.hashing import content_hashes
-from cifar_jax.data.parallel import mapped
-from cifar_jax.data.source import Part
+from cifar_jax.data.images.hashing import content_hashes
+from cifar_jax.data.images.parallel import mapped
+from cifar_jax.data.sources.source import Part
+from cifar_jax.data.splits.copies import THUMBNAIL_SHAPE
 
 VERSION = 1  # raise it when the decoder's pixels or this layout change
 JOB_BYTES = 1 << 20  # of decoded pixels
@@ -42,10 +42,10 @@ def stored_as_is(images: np.ndarray) -> Store:
 
 def stored(subject: str, part: Part, shape: Shape, resize: str) -> Store:
     """`subject` names the part in the cache, where a newer version of it replaces the older."""
-    from cifar_jax.data.shelf import shelved
+    from cifar_jax.data.cache import cached_dir
 
     fill = partial(_fill, part.pictures, shape, resize)
-    folder = shelved("decoded", f"{subject} {shape} {resize}", f"{VERSION}-{part.stamp}", fill)
+    folder = cached_dir("decoded", f"{subject} {shape} {resize}", f"{VERSION}-{part.stamp}", fill)
     arrays = {
         name: np.asarray(np.memmap(folder / name, dtype, "r", shape=(len(part.labels), *row)))
         for name, (dtype, row) in _layout(shape).items()
@@ -87,8 +87,8 @@ def _fill(pictures: Any, shape: Shape, resize: str, folder: Path) -> None:
 def _decode_all(
     pictures: Any, shape: Shape, resize: str
 ) -> tuple[dict[str, np.ndarray], dict[int, str]]:
-    from cifar_jax.data.decoding import DRAFT_SIDE, fitted, upright
-    from cifar_jax.data.picture_files import Unreadable
+    from cifar_jax.data.images.decoding import DRAFT_SIDE, fitted, upright
+    from cifar_jax.data.images.picture_files import Unreadable
 
     arrays = {
         name: np.zeros((len(pictures), *row), dtype)

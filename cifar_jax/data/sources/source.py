@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cifar_jax.data.listing import stamp
+from cifar_jax.data.sources.listing import stamp
 from cifar_jax.errors import InputError
 
 UNSPLIT = "all"  # the one part of a source that brings no splits
@@ -31,6 +31,7 @@ class Part:
     stamp: str  # changes whenever a picture may have
     paths: np.ndarray | None = None  # relative to the source, for pictures that are files
     groups: np.ndarray | None = None  # pictures that share a value must share a split
+    columns: dict[str, np.ndarray] = field(default_factory=dict)  # a table's other columns, as text
 
     @classmethod
     def of_files(

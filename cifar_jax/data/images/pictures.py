@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cifar_jax.console import notice
-from cifar_jax.data.archives import is_archive, members
-from cifar_jax.data.decoding import decode
-from cifar_jax.data.listing import SIGNATURE_BYTES, is_picture, walk
-from cifar_jax.data.parallel import mapped
-from cifar_jax.data.picture_files import Unreadable
+from cifar_jax.data.images.decoding import decode
+from cifar_jax.data.images.parallel import mapped
+from cifar_jax.data.images.picture_files import Unreadable
+from cifar_jax.data.sources.archives import is_archive, members
+from cifar_jax.data.sources.listing import SIGNATURE_BYTES, is_picture, walk
 from cifar_jax.errors import InputError
 
 JOB_BYTES = 1 << 20  # of files, and so a few milliseconds of work

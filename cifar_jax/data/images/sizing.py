@@ -17,8 +17,8 @@ def survey(pictures: Any) -> np.ndarray:
     if isinstance(pictures, np.ndarray):
         return np.array([pictures.shape[1:]])
 
-    from cifar_jax.data.decoding import shape_of
-    from cifar_jax.data.picture_files import Unreadable
+    from cifar_jax.data.images.decoding import shape_of
+    from cifar_jax.data.images.picture_files import Unreadable
 
     shapes = []
     for row in np.unique(np.linspace(0, len(pictures) - 1, SAMPLE).astype(int)).tolist():

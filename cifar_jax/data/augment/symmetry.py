@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.decoding import decode
+from cifar_jax.data.images.decoding import decode
 
 SAMPLE = 1200  # images
 SIDE, PATCH, FILTERS = 20, 5, 48

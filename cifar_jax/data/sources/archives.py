@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from cifar_jax.console import progress
-from cifar_jax.data.listing import is_litter, stamp
+from cifar_jax.data.sources.listing import is_litter, stamp
 from cifar_jax.errors import InputError
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
@@ -55,7 +55,7 @@ def members(archive: Path) -> Iterator[tuple[str, bytes]]:
 
 def unpacked(archive: Path) -> Path:
     """A folder in the cache with the archive's files. It holds no links."""
-    from cifar_jax.data.shelf import shelved
+    from cifar_jax.data.cache import cached_dir
 
     def unpack(folder: Path) -> None:
         for name, content in progress(members(archive), desc="unpacking", unit=" files"):
@@ -70,7 +70,7 @@ def unpacked(archive: Path) -> Path:
                 raise InputError(f"{archive} holds '{name}' twice; repack it") from error
 
     real = archive.resolve()
-    return shelved("unpacked", str(real), stamp([real]), unpack)
+    return cached_dir("unpacked", str(real), stamp([real]), unpack)
 
 
 def _zip_entries(archive: Path, file: IO[bytes]) -> Iterator[Entry]:

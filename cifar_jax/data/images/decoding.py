@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from cifar_jax.data.picture_files import blaming, opened
+from cifar_jax.data.images.picture_files import blaming, opened
 from cifar_jax.errors import InputError
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from cifar_jax.console import notice
-from cifar_jax.data.copies import copy_groups, joined
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.source import Part, Source
-from cifar_jax.data.store import Shape, Store, stored, stored_as_is
+from cifar_jax.data.images.store import Shape, Store, stored, stored_as_is
+from cifar_jax.data.sources.source import Part, Source
+from cifar_jax.data.splits.copies import copy_groups, joined
 from cifar_jax.errors import InputError
 
 # Past both of these, something is wrong with the source and not just with a few files.

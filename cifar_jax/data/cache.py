@@ -12,7 +12,7 @@ from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import cache_dir
 
 
-def shelved(kind: str, subject: str, version: str, make: Callable[[Path], None]) -> Path:
+def cached_dir(kind: str, subject: str, version: str, make: Callable[[Path], None]) -> Path:
     """The folder that `make` filled for this version of `subject`, filling it now if need be."""
     shelf = cache_dir().absolute() / kind / xxhash.xxh3_64_hexdigest(os.fsencode(subject))
     folder = shelf / version
