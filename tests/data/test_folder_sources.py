@@ -129,6 +129,7 @@ def test_a_missing_path_is_named(tmp_path):
         load(tmp_path / "nowhere")
 
 
+@pytest.mark.slow
 def test_real_flowers():
     dataset = load(real("flowers"))
     assert sizes(dataset) == {"train": 2936, "validation": 367, "test": 367}

@@ -6,14 +6,11 @@ import pytest
 from data_samples import (
     encoded,
     fingerprints,
-    labels_of,
     load,
     noise,
     plant,
-    real,
     scene,
     settings,
-    sizes,
     write,
 )
 
@@ -128,6 +125,3 @@ def test_one_colour_picture_among_grey_ones_keeps_its_colour(tmp_path, monkeypat
     assert load(tmp_path).image_shape == (8, 8, 1)  # the test split has no say
     write(tmp_path / "train/a/5.png", encoded(noise(0)))
     assert load(tmp_path).image_shape == (8, 8, 3)
-
-
-@pytest.mark.slow
