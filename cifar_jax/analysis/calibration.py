@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cifar_jax.inference.softmax import log_probabilities, probabilities
+from cifar_jax.console import progress
+from cifar_jax.inference.logit_tables import per_image, row_blocks
+from cifar_jax.inference.softmax import below_highest
+from cifar_jax.inference.softmax import probabilities as probabilities
 
 BINS = 15
 TEMPERATURE_RANGE = (0.01, 100.0)
@@ -20,20 +23,31 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     earn about 92%, and on thousands of images the doubt is too small to matter.
     """
     count, classes = logits.shape
-    if count == 0 or not np.ptp(logits, axis=1).any():
-        return 1.0  # nothing to learn from
-    scores = log_probabilities(logits)
-    right = scores[np.arange(count), labels]
-    wrong = (scores.sum(axis=1) - right) / (classes - 1)
     doubt = 1 / (count + 2)
-    observed = np.mean((1 - doubt) * right + doubt * wrong)
+
+    def observed_scores(block: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = below_highest(block)
+        right = scores[np.arange(len(labels)), labels]
+        wrong = (scores.sum(axis=1) - right) / max(classes - 1, 1)
+        return (1 - doubt) * right + doubt * wrong, scores.min(axis=1) < 0
+
+    def expected_score(temperature: float) -> float:
+        total = 0.0
+        for rows in row_blocks(logits):
+            scores = below_highest(logits[rows])
+            weights = np.exp(scores / temperature)
+            total += np.sum((weights * scores).sum(axis=1) / weights.sum(axis=1))
+        return total / count
+
+    observed, has_favourite = per_image(observed_scores, logits, labels)
+    if not has_favourite.any():
+        return 1.0  # nothing to learn from
 
     # The loss is convex in 1 / T, and least where the expected score equals the observed one.
     low, high = TEMPERATURE_RANGE
-    for _ in range(BISECTIONS):
+    for _ in progress(range(BISECTIONS), desc="calibrating"):
         middle = math.sqrt(low * high)
-        expected = (probabilities(scores, middle) * scores).sum(axis=1).mean()
-        low, high = (middle, high) if expected > observed else (low, middle)
+        low, high = (middle, high) if expected_score(middle) > observed.mean() else (low, middle)
     return math.sqrt(low * high)
 
 

@@ -1,55 +1,56 @@
 """The figures of a classifier on one split, from its logits."""
 
-import math
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from cifar_jax.analysis.calibration import log_probabilities, reliability
+from cifar_jax.analysis.calibration import reliability
+from cifar_jax.analysis.intervals import group_counts, share_interval
 from cifar_jax.errors import InputError
+from cifar_jax.inference.logit_tables import per_image
+from cifar_jax.inference.softmax import log_probabilities
 
 TOP_K = (3, 5)
 
 
 def score(
-    logits: np.ndarray, labels: np.ndarray, classes: Sequence[str], temperature: float = 1.0
+    logits: np.ndarray,
+    labels: np.ndarray,
+    classes: Sequence[str],
+    temperature: float = 1.0,
+    groups: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    """Every metric, as plain JSON values. docs/report.md defines them."""
+    """Every metric, as plain JSON values. docs/report.md defines them.
+
+    `groups` has a number for each image, shared by those that are not independent, such as the
+    frames of one scene. It widens the intervals, and changes no other figure.
+    Raises InputError if there is no image, and CifarJaxError if a logit is not finite.
+    """
     logits, labels = np.asarray(logits), np.asarray(labels, np.int64)
     if len(labels) == 0:
         raise InputError("there are no images to score; choose a split that has some")
-    predictions = logits.argmax(axis=1)
-    right = int((predictions == labels).sum())
-    rows = per_class(labels, predictions, classes)
+    predictions, rank = per_image(_prediction_and_rank, logits, labels)
+    correct = predictions == labels
+    right = int(correct.sum())
+    rows = per_class(labels, predictions, classes, groups)
     present = [row for row in rows if row["count"]]
     macro = {
         f"macro_{name}": float(np.mean([row[name] for row in present]))
         for name in ("precision", "recall", "f1")
     }
-    # A stable sort breaks ties as argmax does.
-    rank = (np.argsort(-logits, axis=1, kind="stable") == labels[:, None]).argmax(axis=1)
     return {
         "count": len(labels),
+        **group_counts(groups),
         "accuracy": right / len(labels),
-        "accuracy_ci95": list(wilson_interval(right, len(labels))),
+        "accuracy_ci95": share_interval(right, len(labels), groups),
         "balanced_accuracy": macro["macro_recall"],
         **{f"top{k}_accuracy": float(np.mean(rank < k)) for k in TOP_K if k < len(classes)},
         **macro,
-        **confidence_metrics(logits, labels, temperature),
-        "uncalibrated": confidence_metrics(logits, labels, 1.0),
+        **_confidence_metrics(logits, labels, correct, temperature),
+        "uncalibrated": _confidence_metrics(logits, labels, correct, 1.0),
         "per_class": rows,
     }
-
-
-def wilson_interval(right: int, count: int, risk: float = 0.05) -> tuple[float, float]:
-    """The interval of a share. Unlike p +- 1.96 sigma, it holds near 100% and on few images."""
-    z = NormalDist().inv_cdf(1 - risk / 2)
-    centre = right + z**2 / 2
-    reach = z * math.sqrt(right * (count - right) / count + z**2 / 4)
-    low, high = (centre - reach) / (count + z**2), (centre + reach) / (count + z**2)
-    return (low if right else 0.0), (high if right < count else 1.0)
 
 
 def confusion_matrix(labels: np.ndarray, predictions: np.ndarray, classes: int) -> np.ndarray:
@@ -59,36 +60,62 @@ def confusion_matrix(labels: np.ndarray, predictions: np.ndarray, classes: int) 
 
 
 def per_class(
-    labels: np.ndarray, predictions: np.ndarray, classes: Sequence[str]
+    labels: np.ndarray,
+    predictions: np.ndarray,
+    classes: Sequence[str],
+    groups: np.ndarray | None = None,
 ) -> list[dict[str, Any]]:
-    """A class with no image has null figures; one that is never predicted has precision 0."""
-    counts, guesses, hits = (
-        np.bincount(values, minlength=len(classes)).tolist()
-        for values in (labels, predictions, labels[labels == predictions])
-    )
-    return [
-        {
-            "name": name,
-            "count": count,
-            "precision": hit / max(guessed, 1) if count else None,
-            "recall": hit / count if count else None,
-            "f1": 2 * hit / (count + guessed) if count else None,
-        }
-        for name, count, guessed, hit in zip(classes, counts, guesses, hits, strict=True)
-    ]
+    """Each class's figures, with their counts and 95% intervals.
+
+    A class with no image has null figures. One that is never predicted has precision 0, with no
+    interval.
+    """
+    rows = []
+    for label, name in enumerate(classes):
+        own, guessed = np.flatnonzero(labels == label), np.flatnonzero(predictions == label)
+        count, predicted, hits = len(own), len(guessed), int((predictions[own] == label).sum())
+        own_groups, guessed_groups = (None if groups is None else groups[p] for p in (own, guessed))
+        rows.append(
+            {
+                "name": name,
+                "count": count,
+                "precision": hits / max(predicted, 1) if count else None,
+                "recall": hits / count if count else None,
+                "f1": 2 * hits / (count + predicted) if count else None,
+                "predicted": predicted,
+                "precision_ci95": (
+                    share_interval(hits, predicted, guessed_groups) if count and predicted else None
+                ),
+                "recall_ci95": share_interval(hits, count, own_groups) if count else None,
+                **group_counts(own_groups),
+            }
+        )
+    return rows
 
 
-def confidence_metrics(
-    logits: np.ndarray, labels: np.ndarray, temperature: float
+def _prediction_and_rank(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rank is how many classes come before the label. Ties are broken as argmax breaks them."""
+    own = np.take_along_axis(logits, labels[:, None], axis=1)
+    is_earlier = np.arange(logits.shape[1]) < labels[:, None]
+    return logits.argmax(axis=1), ((logits > own) | ((logits == own) & is_earlier)).sum(axis=1)
+
+
+def _confidence_metrics(
+    logits: np.ndarray, labels: np.ndarray, correct: np.ndarray, temperature: float
 ) -> dict[str, float]:
     """The figures that a temperature changes."""
-    logs = log_probabilities(logits, temperature)
-    chances = np.exp(logs)
-    confidence = chances.max(axis=1)
-    truth = labels[:, None] == np.arange(logits.shape[1])
+
+    def measure(block: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
+        logs = log_probabilities(block, temperature)
+        probabilities = np.exp(logs)
+        truth = labels[:, None] == np.arange(block.shape[1])
+        brier = np.square(probabilities - truth).sum(axis=1)
+        return 0.0 - logs[truth], brier, probabilities.max(axis=1)
+
+    nll, brier, confidence = per_image(measure, logits, labels)
     return {
-        "nll": float(np.mean(0.0 - logs[truth])),
-        "brier": float(np.square(chances - truth).sum(axis=1).mean()),
-        "ece": reliability(confidence, logits.argmax(axis=1) == labels).ece,
+        "nll": float(nll.mean()),
+        "brier": float(brier.mean()),
+        "ece": reliability(confidence, correct).ece,
         "mean_confidence": float(confidence.mean()),
     }

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special  # scipy.stats takes as long to import as a small trial to train
 
 RISK = 0.05
+MOST_GROUPS_ENUMERATED = 16  # 65,536 choices of signs
 
 
 def mean_interval(scores: Sequence[float]) -> list[float] | None:
@@ -34,15 +35,27 @@ def p_over_seeds(ours: Sequence[float], theirs: Sequence[float]) -> float | None
     return float(2 * special.stdtr(freedom, -t))
 
 
-def p_over_images(ours: np.ndarray, theirs: np.ndarray) -> float:
+def p_over_images(ours: np.ndarray, theirs: np.ndarray, groups: np.ndarray | None = None) -> float:
     """A paired test, given the share of each side's models that gets each image right.
 
     If the sides are alike, each image's difference is as likely to have the other sign. With one
     model a side that is McNemar's exact test; with more, its normal approximation.
+
+    The images of a group are not independent, so with `groups` it is each group's total difference
+    that could have the other sign. For a few groups, every choice of signs is tried.
     """
+    is_grouped = False
     differences = (ours - theirs)[~np.isclose(ours, theirs)]
+    if groups is not None and len(names := np.unique(groups)) < len(groups):
+        totals = np.bincount(np.searchsorted(names, groups), ours - theirs)
+        is_grouped, differences = True, totals[~np.isclose(totals, 0)]
     if not len(differences):
         return 1.0
+    if is_grouped and len(differences) <= MOST_GROUPS_ENUMERATED:
+        sums = np.zeros(1)
+        for difference in differences:
+            sums = np.concatenate([sums + difference, sums - difference])
+        return float(np.mean(np.abs(sums) >= abs(differences.sum()) - 1e-9))
     if np.allclose(np.abs(differences), abs(differences[0])):
         rarer = min((differences > 0).sum(), (differences < 0).sum())
         return min(float(2 * special.bdtr(rarer, len(differences), 0.5)), 1.0)

@@ -2,19 +2,19 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from cifar_jax.console import progress
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
 from cifar_jax.inference import softmax
 from cifar_jax.inference.images import image_batches
+from cifar_jax.inference.logit_tables import LogitTable, per_image
 from cifar_jax.inference.program import Program, Weights
 from cifar_jax.inference.runner import Runner
 from cifar_jax.inference.saved_model import SavedModel
@@ -48,7 +48,8 @@ class Classifier:
     def logits(self, images: Any) -> np.ndarray:
         """float32 (images, classes): the mean over the test-time views."""
         batches = image_batches(images, self.image_shape, self.resize, 16 * self.runner.batch_size)
-        return self._both_logits(batches)[0]
+        none = np.zeros((0, len(self.classes)), np.float32)
+        return np.concatenate([none, *(self._both_logits(pixels)[0] for pixels in batches)])
 
     def probabilities(self, images: Any) -> np.ndarray:
         """softmax(logits / temperature)."""
@@ -58,9 +59,13 @@ class Classifier:
         """One prediction for each image."""
         if top_k < 1 or not 0 <= threshold <= 1:
             raise InputError("top_k must be at least 1, and threshold from 0 to 1")
-        probabilities = self.probabilities(images)
-        ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k]
-        chances = np.take_along_axis(probabilities, ranks, axis=1)
+
+        def likeliest(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            probabilities = softmax.probabilities(logits, self.temperature)
+            ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k].copy()
+            return ranks, np.take_along_axis(probabilities, ranks, axis=1)
+
+        ranks, chances = per_image(likeliest, self.logits(images))
         tops = (
             tuple((self.classes[index], chance) for index, chance in zip(*row, strict=True))
             for row in zip(ranks.tolist(), chances.tolist(), strict=True)
@@ -71,15 +76,19 @@ class Classifier:
         ]
 
     def split_logits(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
-        """The logits with the test-time views, and without."""
-        with progress(total=len(split), desc="scoring", unit=" images") as bar:
+        """The logits with the test-time views, and without.
 
-            def blocks() -> Iterator[np.ndarray]:
-                for block in self.runner.blocks(split):
-                    yield block
-                    bar.update(len(block))
-
-            return self._both_logits(blocks())
+        Large ones are read-only and lie in a temporary file: see `logit_tables`.
+        """
+        shape, has_views = (len(split), len(self.classes)), self.model.views != "plain"
+        with LogitTable(shape) as means, LogitTable(shape) as plains:
+            for pixels in self.runner.blocks(split, len(self.classes), "scoring"):
+                mean, plain = self._both_logits(pixels)
+                means.append(mean)
+                if has_views:
+                    plains.append(plain)
+            logits = means.array()
+            return logits, plains.array() if has_views else logits
 
     def traced_logits(self, weights: Weights, pixels: jax.Array) -> jax.Array:
         """`logits` in plain JAX, for whatever transforms or exports it."""
@@ -99,15 +108,10 @@ class Classifier:
         function = self._program.feature_gradients
         return function and functools.partial(jax.jit(function), jax.device_put(self.model.weights))
 
-    def _both_logits(self, batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        none = np.zeros((0, len(self.classes)), np.float32)
-        pairs = [(none, none)]
-        for pixels in batches:
-            work = (len(pixels) - self.runner.batch_size) * self.model.network["flops"]
-            with kept_memory(worthwhile=work > KEEPING_FLOPS):
-                pairs.append(mean_over_views(self.runner, pixels, self.model.views))
-        mean, plain = (np.concatenate(part) for part in zip(*pairs, strict=True))
-        return mean, plain
+    def _both_logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        work = (len(pixels) - self.runner.batch_size) * self.model.network["flops"]
+        with kept_memory(worthwhile=work > KEEPING_FLOPS):
+            return mean_over_views(self.runner, pixels, self.model.views)
 
     @functools.cached_property
     def _program(self) -> Program:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import PartitionSpec
 
+from cifar_jax.console import progress
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import compiled
@@ -20,7 +21,7 @@ from cifar_jax.ops import settings
 
 BATCH_PIXELS = 2**16  # for each core: enough to keep it busy, and few enough to stay in the caches
 ACCELERATOR_CORES = 16  # what one counts as
-BLOCK_BYTES = 64 << 20  # of a split's pixels in memory at a time
+BLOCK_BYTES = 64 << 20  # of a split's pixels, or of its logits, in memory at a time
 
 
 class Compiled(NamedTuple):
@@ -67,11 +68,19 @@ class Runner:
                 results[-2] = np.asarray(results[-2])
         return np.concatenate(results)[: len(images)]
 
-    def blocks(self, split: Split) -> Iterator[np.ndarray]:
-        """The split's images in whole batches, a bounded amount at a time."""
-        batches = min(max(BLOCK_BYTES // (self.batch_size * split.store[0].size), 1), 16)
-        for start in range(0, len(split), batches * self.batch_size):
-            yield split.images(slice(start, start + batches * self.batch_size))
+    def blocks(self, split: Split, classes: int, activity: str) -> Iterator[np.ndarray]:
+        """The split's images, a bounded amount at a time, under a progress bar named `activity`."""
+        size = self.block_size(split.store[0].size, classes)
+        with progress(total=len(split), desc=activity, unit=" images") as bar:
+            for start in range(0, len(split), size):
+                images = split.images(slice(start, start + size))
+                yield images
+                bar.update(len(images))
+
+    def block_size(self, image_bytes: int, classes: int) -> int:
+        """Whole batches, but so few that neither their pixels nor their logits fill the memory."""
+        batch_bytes = self.batch_size * max(image_bytes, 4 * classes)
+        return self.batch_size * min(max(BLOCK_BYTES // batch_bytes, 1), 16)
 
     def _dispatch(self, batch: np.ndarray) -> jax.Array:
         known = self._compiled.get(len(batch))

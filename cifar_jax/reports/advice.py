@@ -7,7 +7,7 @@ luck of a small sample. docs/report.md lists the thresholds.
 import math
 from collections.abc import Iterator
 
-from cifar_jax.analysis.metrics import wilson_interval
+from cifar_jax.analysis.intervals import wilson_interval
 from cifar_jax.reports.blocks import Note
 from cifar_jax.reports.facts import SPLIT_WORDS, Facts
 from cifar_jax.reports.wording import counted, interval, percent

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.analysis.calibration import probabilities
 from cifar_jax.data.dataset import Split
 from cifar_jax.errors import InputError
 from cifar_jax.files import atomic_path
+from cifar_jax.inference.softmax import probabilities
 from cifar_jax.reports.pictures import thumbnail
 from cifar_jax.run import Run
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.analysis import significance
-from cifar_jax.analysis.metrics import wilson_interval
+from cifar_jax.analysis.intervals import wilson_interval
 from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.reports.comparison import Comparison

@@ -8,7 +8,8 @@ from scipy import special, stats
 from sklearn import metrics as sk
 
 from cifar_jax.analysis import calibration
-from cifar_jax.analysis.metrics import confusion_matrix, score, wilson_interval
+from cifar_jax.analysis.intervals import wilson_interval
+from cifar_jax.analysis.metrics import confusion_matrix, score
 from cifar_jax.errors import CifarJaxError, InputError
 
 quick = settings(max_examples=20, derandomize=True, deadline=None, database=None)
@@ -60,7 +61,7 @@ def test_interval_equals_scipys(right, count):
 
 def test_absent_class_is_shown_and_left_out_of_the_means():
     found = score(np.eye(3)[[0, 0, 1, 2]], np.array([0, 0, 1, 1]), "abc")
-    assert list(found["per_class"][2].values()) == ["c", 0, None, None, None]
+    assert list(found["per_class"][2].values()) == ["c", 0, None, None, None, 1, None, None]
     assert found["macro_recall"] == 0.75
     assert not [name for name in found if name.startswith("top")]
 

@@ -1,0 +1,44 @@
+"""Intervals for a share of images, such as an accuracy, where the images may come in groups.
+
+Sixty frames of ten scenes are about ten observations, because a model that is wrong on one frame
+is likely to be wrong on the whole scene. So an interval is taken at Kish's effective sample size,
+
+    (sum of the groups' sizes)^2 / (sum of their squared sizes),
+
+which is exact if each group is right or wrong as a whole, and cautious otherwise. How alike a
+group's images are is not estimated from the answers: a few groups that all went well look like
+independent images, and say nothing of the next group, which may fail as a whole.
+"""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+
+def wilson_interval(right: float, count: float, risk: float = 0.05) -> tuple[float, float]:
+    """The interval of a share. Unlike p +- 1.96 sigma, it holds near 100% and on few images."""
+    z = NormalDist().inv_cdf(1 - risk / 2)
+    centre = right + z**2 / 2
+    reach = z * math.sqrt(right * (count - right) / count + z**2 / 4)
+    low, high = (centre - reach) / (count + z**2), (centre + reach) / (count + z**2)
+    return (low if right else 0.0), (high if right < count else 1.0)
+
+
+def share_interval(right: float, count: int, groups: np.ndarray | None = None) -> list[float]:
+    """The 95% interval for `right` of `count` images. `groups` has a number for each image."""
+    size = effective_count(groups) if groups is not None else count
+    return list(wilson_interval(right if size == count else right / count * size, size))
+
+
+def effective_count(groups: np.ndarray) -> float:
+    """How many independent images these are worth, given each image's group."""
+    sizes = np.unique(groups, return_counts=True)[1]
+    return len(groups) ** 2 / int(np.square(sizes).sum())
+
+
+def group_counts(groups: np.ndarray | None) -> dict[str, float]:
+    """The metrics `group_count` and `effective_count`; none where every image stands alone."""
+    if groups is None or (count := len(np.unique(groups))) == len(groups):
+        return {}
+    return {"group_count": count, "effective_count": effective_count(groups)}

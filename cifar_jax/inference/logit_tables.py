@@ -1,0 +1,68 @@
+"""Logits that may not fit in memory: 50,000 images of 10,000 classes have 2 GB of them.
+
+A large table lies in a temporary file, and is an ordinary array to whoever reads it. Reading it
+through `row_blocks` keeps only one block in memory at a time.
+"""
+
+import io
+import mmap
+import tempfile
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from cifar_jax.console import progress
+
+MOST_BYTES_IN_MEMORY = 64 << 20
+BLOCK_VALUES = 1 << 18  # so that a block and its float64 copies stay in the processor's cache
+
+
+class LogitTable:
+    """Collects float32 logits of a known shape, (images, classes), a block of rows at a time."""
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        self._shape = shape
+        is_large = 4 * shape[0] * shape[1] > MOST_BYTES_IN_MEMORY
+        self._file = tempfile.TemporaryFile() if is_large else io.BytesIO()  # noqa: SIM115
+
+    def __enter__(self) -> "LogitTable":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()  # a mapping outlives its file
+
+    def append(self, rows: np.ndarray) -> None:
+        """Raises OSError if the temporary folder's disk is full."""
+        self._file.write(np.ascontiguousarray(rows, np.float32).data)
+
+    def array(self) -> np.ndarray:
+        """All the rows, once they have been appended. The array stays valid after `with` ends."""
+        if isinstance(self._file, io.BytesIO):
+            return np.frombuffer(self._file.getvalue(), np.float32).reshape(self._shape).copy()
+        self._file.flush()
+        mapping = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        return np.ndarray(self._shape, np.float32, mapping)
+
+
+def row_blocks(logits: np.ndarray) -> Iterator[slice]:
+    """Slices that cover the rows in order. Even a table with no rows has one."""
+    step = max(BLOCK_VALUES // logits.shape[1], 1)
+    for start in range(0, max(len(logits), 1), step):
+        yield slice(start, start + step)
+        if isinstance(logits.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+            logits.base.madvise(mmap.MADV_DONTNEED)  # or each page read would stay in memory
+
+
+def per_image(
+    measure: Callable[..., tuple[np.ndarray, ...]], logits: np.ndarray, *others: np.ndarray
+) -> list[np.ndarray]:
+    """Call `measure(logits, *others)` on each block of rows, and join each array that it returns.
+
+    `others` have an entry for each image, as labels do. A long pass shows its progress.
+    """
+    parts = []
+    with progress(total=len(logits), desc="measuring", unit=" images") as bar:
+        for rows in row_blocks(logits):
+            parts.append(measure(logits[rows], *(other[rows] for other in others)))
+            bar.update(len(parts[-1][0]))
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
