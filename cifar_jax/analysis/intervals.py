@@ -37,8 +37,15 @@ def effective_count(groups: np.ndarray) -> float:
     return len(groups) ** 2 / int(np.square(sizes).sum())
 
 
+def count_groups(groups: np.ndarray | None) -> int | None:
+    """How many groups the images are in, or None if every image stands alone."""
+    if groups is None or (count := len(np.unique(groups))) == len(groups):
+        return None
+    return count
+
+
 def group_counts(groups: np.ndarray | None) -> dict[str, float]:
     """The metrics `group_count` and `effective_count`; none where every image stands alone."""
-    if groups is None or (count := len(np.unique(groups))) == len(groups):
+    if groups is None or (count := count_groups(groups)) is None:
         return {}
     return {"group_count": count, "effective_count": effective_count(groups)}

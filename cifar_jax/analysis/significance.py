@@ -10,6 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special  # scipy.stats takes as long to import as a small trial to train
 
+from cifar_jax.analysis.intervals import count_groups
+
 RISK = 0.05
 MOST_GROUPS_ENUMERATED = 16  # 65,536 choices of signs
 
@@ -46,8 +48,8 @@ def p_over_images(ours: np.ndarray, theirs: np.ndarray, groups: np.ndarray | Non
     """
     is_grouped = False
     differences = (ours - theirs)[~np.isclose(ours, theirs)]
-    if groups is not None and len(names := np.unique(groups)) < len(groups):
-        totals = np.bincount(np.searchsorted(names, groups), ours - theirs)
+    if groups is not None and count_groups(groups):
+        totals = np.bincount(np.unique(groups, return_inverse=True)[1], ours - theirs)
         is_grouped, differences = True, totals[~np.isclose(totals, 0)]
     if not len(differences):
         return 1.0

@@ -3,6 +3,7 @@
 import argparse
 
 from cifar_jax.cli.arguments import add_format, add_run, print_json, print_table
+from cifar_jax.cli.evaluate import accuracy_line, print_warnings
 from cifar_jax.console import printable
 from cifar_jax.errors import CifarJaxError
 
@@ -37,6 +38,9 @@ def run(args: argparse.Namespace) -> None:
             needed, measured = (form.format(gate[key]) for key in ("limit", "value"))
             rows.append([words, f"{side} {needed}", measured, "pass" if gate["passed"] else "FAIL"])
         print(f"data: {printable(result['source'])}")
+        for split, scores in result["measured"].items():
+            print(accuracy_line(split, scores))
+        print_warnings(result["caveats"])
         if result["gates"]:
             print_table(rows)
         if result["score"] is not None:

@@ -4,6 +4,7 @@ import argparse
 
 from cifar_jax.cli.arguments import add_format, add_run, positive_int, print_json, print_table
 from cifar_jax.cli.evaluate import accuracy_line
+from cifar_jax.reports.wording import estimate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +26,15 @@ def run(args: argparse.Namespace) -> None:
     if args.format == "json":
         print_json(result)
         return
-    print(accuracy_line(args.split, result["clean"] | {"count": result["count"]}), end="\n\n")
+    print(accuracy_line(args.split, result | result["clean"]), end="\n\n")
     rows = [
-        [change["name"], level["label"], f"{level['accuracy']:.1%}", f"{level['confidence']:.1%}"]
+        [
+            change["name"],
+            level["label"],
+            estimate(level["accuracy"], level["accuracy_ci95"]),
+            f"{level['confidence']:.1%}",
+        ]
         for change in result["changes"]
         for level in change["levels"]
     ]
-    print_table([["change", "strength", "accuracy", "confidence"], *rows])
+    print_table([["change", "strength", "accuracy (95% interval)", "confidence"], *rows])

@@ -7,9 +7,10 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from cifar_jax.cli.arguments import add_config, add_format, positive_int, print_json
-from cifar_jax.cli.evaluate import accuracy_line
+from cifar_jax.cli.evaluate import accuracy_line, print_warnings
 from cifar_jax.console import printable
 from cifar_jax.errors import InputError
+from cifar_jax.reports.wording import images
 from cifar_jax.run import Run
 
 if TYPE_CHECKING:
@@ -63,18 +64,18 @@ def _keep_standard_output_for_results() -> None:
 
 
 def _print(result: "Result", style: str) -> None:
+    from cifar_jax.reports.cautions import run_warnings
+    from cifar_jax.reports.facts import Facts, is_held_out
     from cifar_jax.reports.sections.probes import convexity_verdict
 
-    metrics = result.metrics
+    metrics, warnings = result.metrics, run_warnings(Facts.read(Run(result.workdir)))
     if style == "json":
-        print_json({"workdir": str(result.workdir), **metrics})
+        print_json({"workdir": str(result.workdir), **metrics, "warnings": warnings})
         return
     print(f"best epoch: {metrics['best_epoch']} of {metrics['epochs']}")
     for name in ("validation", "test"):
-        if metrics[name]:
+        if is_held_out(name, metrics[name]):
             print(accuracy_line(name, metrics[name]))
-    if metrics["validation"] and not metrics["test"]:
-        print("no test figure; validation chose the epoch, so its figure is optimistic")
     if check := metrics.get("convexity"):
         print(
             f"convexity check: {convexity_verdict(check)} ({check['negative_weights']:,} negative "
@@ -83,14 +84,20 @@ def _print(result: "Result", style: str) -> None:
     if noise := metrics.get("label_noise"):
         print(f"{noise['changed']:.1%} of the training labels were changed; no others were")
         for which in ("best", "last"):
-            print(_noise_line(which, noise[which]))
+            print(_noise_line(which, noise[which], noise.get("counts", {})))
+    print_warnings(warnings)
     print(f"results: {printable(str(result.workdir))}")
     print(f"report: {printable(str(Run(result.workdir).report))}")
 
 
-def _noise_line(which: str, figures: dict[str, Any]) -> str:
-    parts = {"validation_accuracy": "in validation", "wrong_labels_memorised": "of them memorised"}
+def _noise_line(which: str, figures: dict[str, Any], counts: dict[str, int]) -> str:
+    parts = (
+        ("validation_accuracy", "in validation", "validation"),
+        ("wrong_labels_memorised", "of them memorised", "wrong_labels"),
+    )
     shown = [
-        f"{figures[key]:.2%} {words}" for key, words in parts.items() if figures[key] is not None
+        f"{figures[key]:.2%} {words}" + (f" ({images(counts[among])})" if counts else "")
+        for key, words, among in parts
+        if figures[key] is not None
     ]
     return f"  {which} epoch ({figures['epoch']}): {', '.join(shown)}"

@@ -8,6 +8,7 @@ import io
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator
+from typing import IO
 
 import numpy as np
 
@@ -49,8 +50,7 @@ def row_blocks(logits: np.ndarray) -> Iterator[slice]:
     step = max(BLOCK_VALUES // logits.shape[1], 1)
     for start in range(0, max(len(logits), 1), step):
         yield slice(start, start + step)
-        if isinstance(logits.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-            logits.base.madvise(mmap.MADV_DONTNEED)  # or each page read would stay in memory
+        _release_pages(logits)
 
 
 def per_image(
@@ -66,3 +66,30 @@ def per_image(
             parts.append(measure(logits[rows], *(other[rows] for other in others)))
             bar.update(len(parts[-1][0]))
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def write_table(file: IO[bytes], logits: np.ndarray) -> None:
+    """Write float32 logits in the format of `np.save`, a block at a time."""
+    header = {"descr": "<f4", "fortran_order": False, "shape": logits.shape}
+    np.lib.format.write_array_header_1_0(file, header)
+    for rows in row_blocks(logits):
+        file.write(logits[rows].tobytes())
+
+
+def read_table(file: IO[bytes]) -> np.ndarray:
+    """Read what `write_table` wrote, a block at a time. Raises ValueError for another format."""
+    np.lib.format.read_magic(file)
+    (count, classes), _, _ = np.lib.format.read_array_header_1_0(file)
+    with LogitTable((count, classes)) as table:
+        while block := file.read(4 * BLOCK_VALUES):
+            table.append(np.frombuffer(block, np.float32))
+        return table.array()
+
+
+def _release_pages(logits: np.ndarray) -> None:
+    """Every page of a mapped file that has been read would otherwise stay in memory."""
+    owner: object = logits
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        owner.madvise(mmap.MADV_DONTNEED)

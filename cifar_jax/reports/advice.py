@@ -7,85 +7,29 @@ luck of a small sample. docs/report.md lists the thresholds.
 import math
 from collections.abc import Iterator
 
-from cifar_jax.analysis.intervals import wilson_interval
+from cifar_jax.analysis.weak_classes import weak_classes
 from cifar_jax.reports.blocks import Note
+from cifar_jax.reports.cautions import NOTICEABLE, few_images, run_cautions, uneven_classes
 from cifar_jax.reports.facts import SPLIT_WORDS, Facts
-from cifar_jax.reports.wording import counted, interval, percent
+from cifar_jax.reports.wording import listed, percent, recall_of
 
 WIDE_GAP = 0.07  # between training and held-out accuracy
 GOOD_FIT = 0.85  # training accuracy
 WEAK_BY = 0.10  # a class's recall, below the mean recall
 WIDE_INTERVAL = 0.06
-NOTICEABLE = 0.05
 
 
 def advice(facts: Facts) -> list[Note]:
     """Whatever undermines the figures comes first, then what would raise them."""
-    rules = (_leakage, _no_test, _few_images, _shift, _shortcut, _fit, _weak_classes)
-    return [note for rule in (*rules, _uneven_classes, _miscalibration) for note in rule(facts)]
-
-
-def _leakage(facts: Facts) -> Iterator[Note]:
-    count = facts.data.get("leaks", {}).get("count", 0)
-    left_out = sum(
-        (facts.metrics.get(name) or {}).get("left_out_as_trained_on", 0) for name in SPLIT_WORDS
-    )
-    if facts.scores.get("all_trained_on"):
-        yield Note(
-            "These figures are not held out",
-            f"The model has trained on every one of the {facts.images}.",
-            "Score pictures that are new:",
-            "cifar-jax evaluate RUN --data=SOURCE",
-        )
-    elif count:
-        yield Note(
-            "Leakage between splits",
-            f"The data has {counted(count, 'image')} with a copy in another split. A model can "
-            "remember a copy, so it says nothing about new pictures. "
-            f"The scores leave out the {left_out:,} that match a training image exactly.",
-            "Keep each picture in one split only. This lists the copies:",
-            "cifar-jax inspect SOURCE",
-        )
-
-
-def _no_test(facts: Facts) -> Iterator[Note]:
-    if facts.split == "test":
-        return
-    seen = {
-        "validation": "Validation chose the best epoch and the temperature, so it flatters both.",
-        "train": "Nothing held out was scored: the model has seen every one of these images.",
-    }[facts.split]
-    later = "test" in facts.data["splits"]
-    yield Note(
-        "These figures are optimistic",
-        seen,
-        "When tuning is over, score the test split:" if later else "Score pictures that are new:",
-        "cifar-jax evaluate RUN " + ("--split=test" if later else "--data=SOURCE"),
-    )
+    cautions = run_cautions(facts)
+    rules = (_few_images, _shortcut, _fit, _weak_classes, _uneven_classes, _miscalibration)
+    notes = [note for rule in rules for note in rule(facts)]
+    return cautions + [note for note in notes if all(note.title != c.title for c in cautions)]
 
 
 def _few_images(facts: Facts) -> Iterator[Note]:
-    low, high = facts.scores["accuracy_ci95"]
-    if facts.split != "train" and high - low > WIDE_INTERVAL:
-        needed = facts.scores["count"] * ((high - low) / 0.04) ** 2  # width falls as 1 / sqrt(n)
-        yield Note(
-            f"Too few {facts.split} images to tell",
-            f"With {facts.images}, the true accuracy could be anywhere from "
-            f"{interval((low, high))}.",
-            f"About {math.ceil(needed / 100) * 100:,} would pin it to 2 points either way.",
-        )
-
-
-def _shift(facts: Facts) -> Iterator[Note]:
-    validation, test = facts.metrics.get("validation"), facts.metrics.get("test")
-    if validation and test and validation["accuracy_ci95"][0] - test["accuracy_ci95"][1] > 0.02:
-        yield Note(
-            "Test is harder than validation",
-            f"Validation scored {percent(validation['accuracy'])} and test "
-            f"{percent(test['accuracy'])}: too far apart for chance.",
-            "Look for a difference in how they were collected, and for near-copies of training "
-            "pictures in validation, such as frames of one video.",
-        )
+    if facts.is_held_out:
+        yield from few_images(facts.split, facts.scores, WIDE_INTERVAL)
 
 
 def _shortcut(facts: Facts) -> Iterator[Note]:
@@ -137,42 +81,25 @@ def _fit(facts: Facts) -> Iterator[Note]:
 def _weak_classes(facts: Facts) -> Iterator[Note]:
     scores = facts.metrics[facts.tuning_split]
     mean = scores["balanced_accuracy"]
-    risk = 0.05 / len(facts.classes)  # among 100 classes, a few look weak by luck
-    weak = [
-        row
-        for row in scores["per_class"]
-        if row["count"]
-        and row["recall"] < mean - WEAK_BY
-        and wilson_interval(round(row["recall"] * row["count"]), row["count"], risk)[1] < mean
-    ]
-    if weak:
-        weak.sort(key=lambda row: row["recall"])
-        named = ", ".join(f"{row['name']} ({percent(row['recall'])})" for row in weak[:3])
+    if weak := [row for row in weak_classes(scores) if row["recall"] < mean - WEAK_BY]:
         yield Note(
-            "A weak class" if len(weak) == 1 else f"{len(weak)} weak classes",
+            "A weak class" if len(weak) == 1 else f"{len(weak):,} weak classes",
             f"Mean recall in {SPLIT_WORDS[facts.tuning_split]} is {percent(mean)}. "
-            f"Far below it: {named}{' and others' if len(weak) > 3 else ''}.",
+            f"Far below it: {listed([recall_of(row) for row in weak])}.",
             "See in the confusion matrix where those pictures go. Add more, or check their labels:",
             "cifar-jax audit RUN",
         )
 
 
 def _uneven_classes(facts: Facts) -> Iterator[Note]:
-    scores = facts.metrics[facts.tuning_split]
-    flattered = scores["accuracy_ci95"][0] - scores["balanced_accuracy"] > NOTICEABLE
-    if flattered and facts.config["data.balance"] == "none":
-        yield Note(
-            "Large classes flatter the accuracy",
-            f"In {SPLIT_WORDS[facts.tuning_split]} it is {percent(scores['accuracy'])}, but "
-            f"{percent(scores['balanced_accuracy'])} when every class counts the same.",
-            "If the small classes matter, give them an equal say:",
-            "--config.data.balance=weights",
-        )
+    if facts.config["data.balance"] == "none":
+        yield from uneven_classes(facts.tuning_split, facts.metrics[facts.tuning_split])
 
 
 def _miscalibration(facts: Facts) -> Iterator[Note]:
     scores = facts.scores
-    luck = 1.5 / math.sqrt(scores["count"])  # about the most that chance gives an honest model
+    # About the most that chance gives an honest model.
+    luck = 1.5 / math.sqrt(scores.get("effective_count", scores["count"]))
     if scores["ece"] > NOTICEABLE + luck:
         yield Note(
             "Confidence is not to be trusted",

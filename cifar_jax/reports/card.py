@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cifar_jax.reports.blocks import Block, Command, Document, Pairs, Section, Text
+from cifar_jax.reports.blocks import Block, Command, Document, Pairs, Section, Table, Text
 from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.sections.provenance import model_card
-from cifar_jax.reports.wording import shape
+from cifar_jax.reports.wording import CLASS_COLUMNS, class_cells, shape
 
 RESIZE_WORDS = {
     "stretch": "stretched to that size",
@@ -41,4 +41,9 @@ def card(report: Document, facts: Facts, model: dict[str, Any], has_source: bool
         Text("BUNDLE stands for the zip, or for the folder that it unpacks to."),
         Command("cifar-jax predict BUNDLE PICTURES\ncifar-jax evaluate BUNDLE --data=SOURCE"),
     ]
-    return report._replace(sections=[model_card(facts), Section("Using it", use)])
+    sections = [model_card(facts), Section("Using it", use)]
+    if facts.is_held_out:
+        rows = [[row["name"], *class_cells(row)] for row in facts.scores["per_class"]]
+        table = Table(["Class", *CLASS_COLUMNS], rows)
+        sections.append(Section("Each class", [Text(f"On the {facts.images}."), table]))
+    return report._replace(sections=sections)

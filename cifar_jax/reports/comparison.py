@@ -5,18 +5,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cifar_jax.analysis.significance import RISK
 from cifar_jax.console import aligned
 from cifar_jax.files import write_text
 from cifar_jax.reports.blocks import Block, Document, Figures, Section, Table, Text
 from cifar_jax.reports.comparison_figures import curves_section, estimates_figure
 from cifar_jax.reports.html import framed, to_html
-from cifar_jax.reports.wording import ABSENT, counted, interval, percent, plain
+from cifar_jax.reports.wording import ABSENT, counted, images, interval, listed, percent, plain
 
 MOST_COLUMNS = 3  # of settings in the main table; more get a table of their own
 METHOD = (
     "Each accuracy is the mean over seeds, with its 95% interval over seeds. p (seeds) is Welch's "
     "test, corrected for the number of comparisons; p (images) is a paired test on the shared "
-    "images. A verdict of better or worse needs both below 0.05, so one seed gets none."
+    "images, in which a group's pictures count as one. A verdict of better or worse needs both "
+    "below 0.05, so one seed gets none."
 )
 
 
@@ -30,6 +32,7 @@ class Comparison:
     best: int  # the row with the highest mean
     failures: dict[str, str] = field(default_factory=dict)  # a sweep's, by trial
     folder: Path | None = None
+    group_count: int | None = None  # of the images, if some are not independent
 
     def __fspath__(self) -> str:
         return os.fspath(self.folder or "")
@@ -42,7 +45,8 @@ class Comparison:
         return framed(to_html(self.document()))
 
     def as_json(self) -> dict[str, Any]:
-        return {n: getattr(self, n) for n in ("split", "images", "best", "rows", "failures")}
+        names = ["split", "images", *["group_count"] * bool(self.group_count)]
+        return {name: getattr(self, name) for name in (*names, "best", "rows", "failures")}
 
     def save(self, page: str | os.PathLike[str]) -> None:
         write_text(Path(page), to_html(self.document()))
@@ -72,7 +76,7 @@ class Comparison:
         ]
 
     def document(self) -> Document:
-        title = f"{counted(len(self.rows), 'setting')}, on {self.images:,} {self.split} images"
+        title = f"{counted(len(self.rows), 'setting')}, on {self._images}"
         estimates = estimates_figure(self.rows, self.labels, self.split)
         blocks: list[Block] = [
             *self.tables(),
@@ -87,13 +91,33 @@ class Comparison:
         )
 
     def headline(self) -> str:
-        """The intervals in the table leave out the luck of the images, which all rows share."""
+        """The row with the highest mean, whether its lead means anything, and its interval.
+
+        The intervals in the table leave out the luck of the images, which all rows share.
+        """
         best = self.rows[self.best]
         split, scores = ("test", best["test"]) if "test" in best else (self.split, best)
-        return (
-            f"#{self.best + 1} has the highest mean in {self.split}. On other {split} images its "
-            f"{percent(scores['accuracy'], 2)} could be {interval(scores['images_ci95'])}."
+        sentences = [f"#{self.best + 1} has the highest mean on the {self._images}."]
+        tied: list[str] = []
+        one_seed: list[str] = []
+        for number, row in enumerate(self.rows, 1):
+            if not (difference := row.get("against_best")) or difference["verdict"] == "worse":
+                continue
+            lacks_seeds = difference["verdict"] is None and difference["p_images"] < RISK
+            (one_seed if lacks_seeds else tied).append(f"#{number}")
+        if tied:
+            sentences.append(f"It cannot be told apart from {listed(tied, 'or')}.")
+        if one_seed:
+            sentences.append(f"One seed cannot show that its lead over {listed(one_seed)} holds.")
+        sentences.append(
+            f"On other {split} images its {percent(scores['accuracy'], 2)} could be "
+            f"{interval(scores['images_ci95'])}."
         )
+        return " ".join(sentences)
+
+    @property
+    def _images(self) -> str:
+        return images(self.images, self.split, self.group_count)
 
     def tables(self) -> list[Table]:
         columns = [{"#": str(n)} | self._cells(row) for n, row in enumerate(self.rows, 1)]
@@ -134,6 +158,7 @@ class Comparison:
             "p (seeds)": _p_value(against["p_seeds"]) if against else "",
             "p (images)": _p_value(against["p_images"]) if against else "",
             "Verdict": (against["verdict"] or "none: one seed") if against else "",
+            "Loss": "exploded" if row.get("exploded") else "",
         }
 
 

@@ -22,7 +22,9 @@ def estimates_figure(rows: Rows, labels: Sequence[str], split: str) -> Figure:
 
 
 def curves_section(rows: Rows, labels: Sequence[str]) -> Section:
-    ranked = sorted(range(len(rows)), key=lambda i: -rows[i]["accuracy"])
+    # Beside a loss that has exploded, every other curve would be flat.
+    sound = [i for i, row in enumerate(rows) if not row.get("exploded")] or range(len(rows))
+    ranked = sorted(sound, key=lambda i: -rows[i]["accuracy"])
     shown, figures = sorted(ranked[: len(PALETTE)]), []
     for name, title, unit in (
         ("val_accuracy", "Validation accuracy", "share"),
@@ -39,6 +41,8 @@ def curves_section(rows: Rows, labels: Sequence[str]) -> Section:
             chart = line_chart(series, Axis("Epoch", "whole"), Axis(title, unit))
             figures.append(Figure(name, chart, ""))
     story = "Means over the seeds, without test-time views."
-    if len(shown) < len(rows):
-        story += f" Only the best {len(shown)} settings are drawn."
+    if len(sound) < len(rows):
+        story += " Settings whose loss exploded are not drawn."
+    if len(shown) < len(sound):
+        story += f" Only the {len(shown)} settings with the highest means are drawn."
     return Section("Curves", [Text(story), Figures(figures)])

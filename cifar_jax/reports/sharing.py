@@ -31,6 +31,8 @@ def without_paths(content: Any) -> Any:
 
 
 def shareable(facts: Facts) -> Facts:
+    """The facts, with no path that leads out of the working directory."""
+
     def cleaned(findings: list[Finding]) -> list[Finding]:
         return [replace(finding, result=without_paths(finding.result)) for finding in findings]
 
@@ -38,17 +40,38 @@ def shareable(facts: Facts) -> Facts:
         key: value if key.rpartition(".")[2] in NEVER_PATHS else without_paths(value)
         for key, value in facts.config.items()
     }
+    caveats = _source_by_name(facts.caveats, facts)
     return replace(
         facts,
         config=config,
         environment=without_paths(facts.environment),
-        # The layout is a sentence, from which a path with spaces could not be cut cleanly.
-        data=without_paths({key: part for key, part in facts.data.items() if key != "layout"}),
+        data=without_paths(_shareable_data(facts)),
+        metrics=facts.metrics | ({"caveats": without_paths(caveats)} if caveats else {}),
         evidence=replace(facts.evidence, ids=np.array(without_paths(facts.evidence.ids.tolist()))),
         explanations=cleaned(facts.explanations),
         audits=cleaned(facts.audits),
         earlier_starts=tuple(without_paths(facts.earlier_starts)),
     )
+
+
+def _shareable_data(facts: Facts) -> dict[str, Any]:
+    """A path with spaces cannot be cut cleanly from a sentence, so such sentences are left out."""
+
+    def harmless(sentences: list[str]) -> list[str]:
+        return [each for each in _source_by_name(sentences, facts) if not PATH.search(each)]
+
+    data = {key: part for key, part in facts.data.items() if key != "layout"}
+    if "set_aside" in data:
+        data["set_aside"] = harmless(data["set_aside"])
+    if "groups" in data:
+        data["groups"] = data["groups"] | {"evidence": harmless(data["groups"]["evidence"])}
+    return data
+
+
+def _source_by_name(sentences: list[str], facts: Facts) -> list[str]:
+    """The source's own path is known, so it can be cut to its last name even if it has spaces."""
+    source = facts.config["data.source"].rstrip("/\\")
+    return [sentence.replace(source, without_paths(source)) for sentence in sentences]
 
 
 def without_pictures(document: Document, is_private: Callable[[str], bool]) -> Document:

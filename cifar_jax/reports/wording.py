@@ -5,6 +5,7 @@ from typing import Any
 
 ABSENT = "\N{EN DASH}"
 LAYER_COLUMNS = ("Layer", "Kind", "Output", "Parameters", "FLOPs")
+CLASS_COLUMNS = ("Images", "Recall (95% interval)", "Predicted", "Precision (95% interval)", "F1")
 
 
 def percent(share: float | None, decimals: int = 1) -> str:
@@ -13,6 +14,16 @@ def percent(share: float | None, decimals: int = 1) -> str:
 
 def interval(bounds: Sequence[float]) -> str:
     return f"{percent(bounds[0])} to {percent(bounds[1])}"
+
+
+def estimate(share: float | None, bounds: Sequence[float] | None) -> str:
+    """A share with its interval, if it has one: `72.0% (67.4% to 76.2%)`."""
+    return percent(share) + (f" ({interval(bounds)})" if bounds else "")
+
+
+def decimal(number: float) -> str:
+    """Four decimals, or for a loss that has exploded, a power of ten."""
+    return f"{number:.4f}" if abs(number) < 1e5 else f"{number:.2e}"
 
 
 def compact(number: float) -> str:
@@ -41,6 +52,40 @@ def layer_cells(layer: dict[str, Any]) -> list[str]:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def images(count: int, kind: str = "", group_count: int | None = None) -> str:
+    """`60 test images`, or if some are not independent, `60 test images in 10 groups`."""
+    return counted(count, f"{kind} image".strip()) + in_groups(group_count)
+
+
+def in_groups(group_count: int | None) -> str:
+    """What follows a count of images: ` in 10 groups`, or nothing if each stands alone."""
+    return f" in {counted(group_count, 'group')}" if group_count else ""
+
+
+def listed(names: Sequence[str], conjunction: str = "and", most: int = 5) -> str:
+    """`a, b and c`. A longer list ends in how many others there are."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} others"]
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
+
+
+def class_cells(row: dict[str, Any]) -> list[str]:
+    """One class's figures, under CLASS_COLUMNS."""
+    return [
+        f"{row['count']:,}{in_groups(row.get('group_count'))}" if row["count"] else "absent",
+        estimate(row["recall"], row["recall_ci95"]),
+        f"{row['predicted']:,}",
+        estimate(row["precision"], row["precision_ci95"]) if row["predicted"] else ABSENT,
+        percent(row["f1"]),
+    ]
+
+
+def recall_of(row: dict[str, Any]) -> str:
+    """`dog (72.0% of 400 images; 67.4% to 76.2%)`"""
+    among = images(row["count"], group_count=row.get("group_count"))
+    return f"{row['name']} ({percent(row['recall'])} of {among}; {interval(row['recall_ci95'])})"
 
 
 def shortened(text: str, most: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.analysis import significance
-from cifar_jax.analysis.intervals import wilson_interval
+from cifar_jax.analysis.intervals import count_groups, share_interval
 from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.reports.comparison import Comparison
@@ -31,15 +31,18 @@ def compare(
     settings = settings_among(found, split)
     if not settings:
         raise InputError("there is no finished run to compare; give run folders, or a sweep's")
+    settings.sort(key=lambda setting: setting.has_exploded)  # those last, the others as given
     swept = (key for sweep in sweeps for setting in sweep.trials.values() for key in setting)
     keys = list(dict.fromkeys([*differing([setting.values for setting in settings]), *swept]))
     rows = [_row(setting, keys, split) for setting in settings]
     best = max(range(len(rows)), key=lambda i: (round(rows[i]["accuracy"], 9), -rows[i]["nll"]))
-    references = [best] * len(rows) if against == "best" else _nearest(rows)
-    for row, difference in zip(rows, _differences(settings, references), strict=True):
-        row["against"] = difference
+    against_best = _differences(settings, [best] * len(rows))
+    shown = against_best if against == "best" else _differences(settings, _nearest(rows))
+    for row, difference, from_best in zip(rows, shown, against_best, strict=True):
+        row["against"], row["against_best"] = difference, from_best
     failures = {name: cause for sweep in sweeps for name, cause in sweep.failures().items()}
-    return Comparison(split, settings[0].correct.shape[1], rows, best, failures)
+    groups = settings[0].groups
+    return Comparison(split, len(groups), rows, best, failures, group_count=count_groups(groups))
 
 
 def _opened(folders: Iterable[Path]) -> tuple[list[Run], list[SweepFolder]]:
@@ -68,7 +71,10 @@ def _row(setting: Setting, keys: Sequence[str], split: str) -> dict[str, Any]:
         "accuracies": setting.accuracies,
         "accuracy": float(np.mean(setting.accuracies)),
         "accuracy_ci95": significance.mean_interval(setting.accuracies),
-        "images_ci95": list(wilson_interval(round(images * setting.correct.mean()), images)),
+        "images_ci95": share_interval(
+            round(images * setting.correct.mean()), images, setting.groups
+        ),
+        "exploded": setting.has_exploded,
         "nll": _mean(m[split]["nll"] for m in metrics),
         "parameters": metrics[0]["parameters"],
         "best_epoch": _mean(m["best_epoch"] for m in metrics),
@@ -112,7 +118,9 @@ def _differences(settings: Sequence[Setting], references: Sequence[int]) -> list
     found: list[Any] = [None] * len(settings)
     for (i, (ours, theirs)), p in zip(pairs.items(), significance.adjusted(p_seeds), strict=True):
         difference = float(ours.correct.mean() - theirs.correct.mean())
-        p_images = significance.p_over_images(ours.correct.mean(0), theirs.correct.mean(0))
+        p_images = significance.p_over_images(
+            ours.correct.mean(0), theirs.correct.mean(0), ours.groups
+        )
         found[i] = {
             "row": references[i],
             "difference": difference,

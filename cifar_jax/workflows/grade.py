@@ -11,6 +11,7 @@ from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
 from cifar_jax.inference.saved_model import SavedModel, as_folder
+from cifar_jax.reports.facts import is_held_out
 from cifar_jax.run import Run
 
 
@@ -42,6 +43,18 @@ def grade(run: str | os.PathLike[str], config: ConfigDict | None = None) -> dict
         "passed": all(gate["passed"] for gate in gates),
         "gates": gates,
         "score": _score(folder, network["depth"], rules) if scored else None,
+        "measured": _measured(folder),
+        "caveats": read_json(folder.metrics).get("caveats", []),
+    }
+
+
+def _measured(run: Run) -> dict[str, dict[str, Any]]:
+    """By held-out split: the accuracy, with the count and the interval that it must be read by."""
+    metrics, keys = read_json(run.metrics), ("accuracy", "accuracy_ci95", "count", "group_count")
+    return {
+        split: {key: metrics[split][key] for key in keys if key in metrics[split]}
+        for split in ("validation", "test")
+        if is_held_out(split, metrics.get(split))
     }
 
 
@@ -67,7 +80,7 @@ def _score(run: Run, depth: int, rules: ConfigDict) -> float:
 
 def _accuracy(run: Run, split: str) -> float:
     scores = read_json(run.metrics).get(split)
-    if scores and not scores.get("all_trained_on"):
+    if is_held_out(split, scores):
         return scores["accuracy"]
     if split in read_json(run.data)["splits"] and not scores:
         raise InputError("the test pass was left for later; run `evaluate RUN --split=test` first")

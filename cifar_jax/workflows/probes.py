@@ -9,6 +9,7 @@ from cifar_jax.analysis.convexity import PAIRS, check_convexity
 from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.inference.classifier import Classifier
 from cifar_jax.inference.program import Weights
+from cifar_jax.inference.softmax import top_classes
 from cifar_jax.models.convex import ConvexOrTwin
 from cifar_jax.models.layers import NONNEGATIVE
 from cifar_jax.workflows.fit import Fitted
@@ -49,7 +50,7 @@ def label_noise(dataset: Dataset, fitted: Fitted) -> dict[str, Any] | None:
         def shares(split: Split | None, *labels: np.ndarray) -> list[float | None]:
             if not split:
                 return [None] * (1 + len(labels))
-            answers = classifier.split_logits(split)[0].argmax(axis=1)
+            answers = top_classes(classifier.split_logits(split)[0])
             return [float(np.mean(answers == each)) for each in (split.labels, *labels)]
 
         memorised, corrected = shares(train.take(wrong), true[wrong])
@@ -65,7 +66,12 @@ def label_noise(dataset: Dataset, fitted: Fitted) -> dict[str, Any] | None:
     last = figures(last_epoch, fitted.last_weights)
     # In this order, the runner that they share is left with the model's own weights.
     best = figures(best_epoch, fitted.classifier.model.weights) if best_epoch < last_epoch else last
-    return {"changed": dataset.facts["label_noise"], "best": best, "last": last}
+    counts = {
+        "validation": len(fitted.validation or ()),
+        "right_labels": len(right),
+        "wrong_labels": len(wrong),
+    }
+    return {"changed": dataset.facts["label_noise"], "counts": counts, "best": best, "last": last}
 
 
 def sample(places: np.ndarray, most: int) -> np.ndarray:

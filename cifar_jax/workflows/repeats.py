@@ -17,6 +17,7 @@ from cifar_jax.run import Run
 from cifar_jax.workflows.identity import Identity
 
 REPEATS = ("seed", "data.fold", "eval.test")  # keys in which the runs of one setting may differ
+EXPLODED_LOSS = 1000.0  # guessing among 10,000 classes has a loss of 9.2
 EXPLAINED_BY = {
     "the train split": "data.",
     "the label file": "data.label_file",
@@ -59,6 +60,7 @@ class Repeat:
     images: tuple[str, ...]  # fingerprints of the scored images with their labels, and the classes
     ids: np.ndarray
     correct: np.ndarray
+    groups: np.ndarray  # a number for each image, shared by those that are not independent
 
     @classmethod
     def read(cls, run: Run, split: str) -> Self:
@@ -74,7 +76,10 @@ class Repeat:
             raise InputError(f"{run.root} has trained on all its {split} images; leave it out")
         scored = evidence.load(run, split, 1.0)
         images = facts.data["splits"][split]["fingerprint"], *facts.classes
-        return cls(run, identity, facts.metrics, facts.history, images, scored.ids, scored.correct)
+        groups = np.arange(len(scored.ids)) if scored.groups is None else scored.groups
+        return cls(
+            run, identity, facts.metrics, facts.history, images, scored.ids, scored.correct, groups
+        )
 
     @property
     def seed(self) -> int:
@@ -87,10 +92,18 @@ class Setting:
     repeats: list[Repeat]
     seeds: list[int]
     correct: np.ndarray  # (seeds, images): whether that seed's model got the image right
+    groups: np.ndarray  # each image's group, which is the same in all the settings
 
     @property
     def accuracies(self) -> list[float]:
         return self.correct.mean(axis=1).tolist()
+
+    @property
+    def has_exploded(self) -> bool:
+        """Whether a loss was ever far beyond what even confident mistakes give."""
+        epochs = (epoch for repeat in self.repeats for epoch in repeat.history)
+        losses = (epoch.get(name, 0) for epoch in epochs for name in ("train_loss", "val_loss"))
+        return any(loss > EXPLODED_LOSS for loss in losses)
 
 
 def settings_among(runs: Iterable[Run], split: str) -> list[Setting]:
@@ -109,7 +122,18 @@ def settings_among(runs: Iterable[Run], split: str) -> list[Setting]:
         images: functools.reduce(np.intersect1d, (r.ids for r in everything if r.images == images))
         for images in sorted({repeat.images for repeat in everything})
     }
-    return [_setting(group, shared) for group in repeats]
+    image_groups = _image_groups(everything, shared)
+    return [_setting(group, shared, image_groups) for group in repeats]
+
+
+def _image_groups(repeats: list[Repeat], shared: dict[tuple[str, ...], np.ndarray]) -> np.ndarray:
+    """The group of each shared image. Where runs group them differently, the fewest groups hold."""
+    parts, first_free = [], 0
+    for images, ids in shared.items():
+        each = (r.groups[_places(r.ids, ids)] for r in repeats if r.images == images)
+        parts.append(first_free + min(each, key=lambda groups: len(np.unique(groups))))
+        first_free = parts[-1].max(initial=first_free) + 1
+    return np.concatenate(parts)
 
 
 def _of_seed(group: Sequence[Repeat], seed: int) -> list[Repeat]:
@@ -130,7 +154,9 @@ def _require_same_images(reference: list[Repeat], group: list[Repeat], split: st
             )
 
 
-def _setting(group: list[Repeat], shared: dict[tuple[str, ...], np.ndarray]) -> Setting:
+def _setting(
+    group: list[Repeat], shared: dict[tuple[str, ...], np.ndarray], image_groups: np.ndarray
+) -> Setting:
     def correct(repeats: list[Repeat]) -> np.ndarray:
         """Folds are joined where they score different images, and averaged where the same."""
         parts = [
@@ -141,7 +167,7 @@ def _setting(group: list[Repeat], shared: dict[tuple[str, ...], np.ndarray]) -> 
 
     seeds = sorted({repeat.seed for repeat in group})
     rows = np.array([correct(_of_seed(group, seed)) for seed in seeds])
-    return Setting(setting_of(group[0].identity), group, seeds, rows)
+    return Setting(setting_of(group[0].identity), group, seeds, rows, image_groups)
 
 
 def _places(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:

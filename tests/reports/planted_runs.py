@@ -44,7 +44,9 @@ def planted_split(counts, recalls, side=8, confidence=None):
     return split_of(images, labels), logits.astype(np.float32)
 
 
-def planted_run(folder, classes=("cat", "dog", "owl"), data=None, config=None, **splits):
+def planted_run(
+    folder, classes=("cat", "dog", "owl"), data=None, config=None, caveats=(), **splits
+):
     """A clean run, but for the splits given; None leaves one out."""
     clean = planted_split([400] * len(classes), 0.95)
     splits = {"train": clean, "validation": clean, "test": clean} | splits
@@ -75,9 +77,10 @@ def planted_run(folder, classes=("cat", "dog", "owl"), data=None, config=None, *
     metrics = {"parameters": 135, "best_epoch": 2, "epochs": 3, "stopped_early": False}
     metrics |= {"temperature": 1.0, "views": 1, "latency_ms": 0.5, "seconds": {"total": 3}}
     metrics |= {
-        name: pair and score(pair[1], pair[0].labels, classes) for name, pair in splits.items()
+        name: pair and score(pair[1], pair[0].labels, classes, groups=pair[0].groups)
+        for name, pair in splits.items()
     }
-    files.write_json(run.metrics, metrics)
+    files.write_json(run.metrics, metrics | ({"caveats": caveats} if caveats else {}))
     network = {"parameters": 135, "flops": 13848, "depth": 1, "residual_share": 0, "layers": LAYERS}
     files.write_json(run.analysis / "network.json", network)
     record(run, classes, scored)

@@ -57,5 +57,5 @@ def test_a_near_miss_gets_none(tmp_path, case):
 
 def test_the_weak_class_is_named_with_its_recall(tmp_path):
     (note,) = advice(Facts.read(planted_run(tmp_path, **PLANTED["A weak class"])))
-    assert "dog (72.0%)" in note.seen
+    assert "dog (72.0% of 400 images; 67.4% to 76.2%)" in note.seen
     assert "cat" not in note.seen

@@ -40,8 +40,9 @@ def test_the_report_gives_the_runs_figures(tmp_path):
     text = markdown_of(run)
     assert "right on 160 of 200 test images" in text
     assert "| Accuracy | 95.00% | 95.00% | 80.00% |" in text
-    assert "| dog | owl (30) | 100 | 87.5% | 70.0% | 77.8% |" in text
-    assert "| owl | – | absent | – | – | – |" in text
+    recall, precision = "70.0% (60.4% to 78.1%)", "87.5% (78.5% to 93.1%)"
+    assert f"| dog | owl (30) | 100 | {recall} | 80 | {precision} | 77.8% |" in text
+    assert "| owl | – | absent | – | 30 | – | – |" in text
     assert "Top-" not in text
     assert "best: epoch 2" in (run.figures / "accuracy.svg").read_text("utf-8")
     links = re.findall(r"!\[.*?\]\((.*?)\)", text)
@@ -119,7 +120,10 @@ def test_escaped_markdown_reads_back_as_it_was(text):
 
 
 @quick
-@given(st.lists(st.floats(0, 1e6), min_size=1, max_size=5), st.sampled_from(["number", "whole"]))
+@given(
+    st.lists(st.floats(-1e300, 1e300) | st.floats(0, 10), min_size=1, max_size=5),
+    st.sampled_from(["number", "whole"]),
+)
 def test_ticks_span_the_values(values, unit):
     found = ticks(np.array(values), unit)
     slack = 1e-6 * (found[-1] - found[0])

@@ -12,6 +12,7 @@ WIDTH, HEIGHT = 420, 300
 LEFT, RIGHT, TOP, BOTTOM = 50, 402, 66, 256
 LEGEND_TOP, LEGEND_LINE = 33, 17
 MOST_DOTS = 20
+LARGEST = 1e300  # a larger value is drawn at the edge, since the ticks past it would overflow
 
 
 class Series(NamedTuple):
@@ -68,19 +69,20 @@ def line_chart(
 
 def ticks(values: np.ndarray, unit: str) -> np.ndarray:
     """At most seven round numbers that span the values."""
-    values = values[np.isfinite(values)]
+    values = values[np.isfinite(values)].astype(float).clip(-LARGEST, LARGEST)
     low, high = (values.min(), values.max()) if len(values) else (0, 1)
-    if high - low < 1e-3:
-        reach = 1 if unit == "whole" else 0.01
+    size = max(abs(low), abs(high), 1)
+    if high - low < 1e-3 * size:  # too flat for the ticks' labels to differ
+        reach = max(1 if unit == "whole" else 0, 0.01 * size)
         low, high = (low - reach, high) if low >= reach else (low, low + reach)
     rough = max((high - low) / 5, 1 if unit == "whole" else 0)
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough - 1e-12)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * (1 - 1e-9))
     return step * np.arange(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
 
 
 def tick_label(tick: float, axis: Axis) -> str:
-    return f"{100 * tick:.4g}%" if axis.unit == "share" else f"{tick:.5g}"
+    return f"{100 * tick:.4g}%" if axis.unit == "share" else f"{tick:.5g}".replace("e+", "e")
 
 
 def _draw(canvas: Canvas, line: Series, points: np.ndarray) -> None:

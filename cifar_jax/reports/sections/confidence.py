@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from cifar_jax.analysis.calibration import answered_above, probabilities, reliability
-from cifar_jax.reports.blocks import Command, Figure, Figures, Section, Table, Text
+from cifar_jax.analysis.calibration import answered_above, reliability
+from cifar_jax.analysis.thresholds import suggested_threshold, threshold_results
+from cifar_jax.inference.softmax import top_probabilities
+from cifar_jax.reports.blocks import Block, Command, Figure, Figures, Section, Table, Text
 from cifar_jax.reports.evidence import Evidence
 from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.figures.canvas import BLUE, GREY, ORANGE
 from cifar_jax.reports.figures.chart import Axis, Series, line_chart
-from cifar_jax.reports.wording import percent
-
-THRESHOLDS = np.array([0.5, 0.7, 0.9, 0.95, 0.99])
+from cifar_jax.reports.wording import decimal, estimate, in_groups, percent
 
 
 def confidence(facts: Facts) -> Section:
@@ -21,28 +21,21 @@ def confidence(facts: Facts) -> Section:
             f"Dividing the logits by a temperature of {facts.evidence.temperature:.2f}, fitted on "
             f"validation, takes the mean confidence from {percent(before['mean_confidence'])} to "
             f"{percent(after['mean_confidence'])}, the calibration error from {before['ece']:.4f} "
-            f"to {after['ece']:.4f}, and the negative log-likelihood from {before['nll']:.4f} to "
-            f"{after['nll']:.4f}. It changes no answer, and every prediction uses it."
+            f"to {after['ece']:.4f}, and the negative log-likelihood from "
+            f"{decimal(before['nll'])} to {decimal(after['nll'])}. It changes no answer, and "
+            "every prediction uses it."
         )
     else:
         story += (
             f"The mean confidence is {percent(after['mean_confidence'])}. It is uncalibrated: "
             "there is no validation split to fit a temperature on."
         )
-    return Section(
-        "Confidence",
-        [
-            Text(story),
-            Figures([_reliability(facts.evidence), _coverage(facts.evidence)]),
-            _thresholds(facts.evidence),
-            Text("To have the model say that it is unsure below a threshold:"),
-            Command("cifar-jax predict RUN PICTURES --threshold=0.9"),
-        ],
-    )
+    charts = Figures([_reliability(facts.evidence), _coverage(facts)])
+    return Section("Confidence", [Text(story), charts, *_thresholds(facts)])
 
 
 def _reliability(evidence: Evidence) -> Figure:
-    curves = [("before", probabilities(evidence.logits).max(axis=1), ORANGE)]
+    curves = [("before", top_probabilities(evidence.logits), ORANGE)]
     if evidence.temperature != 1:
         curves.append(("after", evidence.confidence, BLUE))
     series = [Series("", (0, 1), (0, 1), GREY)]
@@ -58,7 +51,8 @@ def _reliability(evidence: Evidence) -> Figure:
     )
 
 
-def _coverage(evidence: Evidence) -> Figure:
+def _coverage(facts: Facts) -> Figure:
+    evidence = facts.validation or facts.evidence
     thresholds = np.quantile(evidence.confidence, np.linspace(0, 0.98, 50), method="lower")
     answered, right = answered_above(evidence.confidence, evidence.correct, thresholds)
     curve = Series("accuracy", answered / len(evidence.labels), right / answered, BLUE)
@@ -67,14 +61,34 @@ def _coverage(evidence: Evidence) -> Figure:
         line_chart(
             [curve], Axis("Images answered", "share"), Axis("Accuracy by coverage", "share")
         ),
-        "Accuracy when the model answers only for the images that it is surest of.",
+        f"Accuracy on the {facts.images_of(facts.tuning_split)}, when the model answers only for "
+        "those that it is surest of.",
     )
 
 
-def _thresholds(evidence: Evidence) -> Table:
-    answered, right = answered_above(evidence.confidence, evidence.correct, THRESHOLDS)
+def _thresholds(facts: Facts) -> list[Block]:
+    """From validation alone: a threshold chosen on test would spoil the test figure."""
+    if (evidence := facts.validation) is None:
+        return [Text("No threshold is suggested: there is no held-out validation to choose it on.")]
+    results = threshold_results(evidence.confidence, evidence.correct, evidence.groups)
     rows = [
-        [f"{level:g}", percent(n / len(evidence.labels)), percent(hits / n if n else None)]
-        for level, n, hits in zip(THRESHOLDS, answered, right, strict=True)
+        [
+            f"{result.threshold:g}" if result.threshold else "None",
+            f"{result.answered:,}{in_groups(result.group_count)}",
+            percent(result.answered / len(evidence.labels)),
+            estimate(result.accuracy, result.accuracy_ci95),
+        ]
+        for result in results
     ]
-    return Table(["Threshold", "Images answered", "Right among those"], rows)
+    blocks: list[Block] = [
+        Text(f"What a threshold on the confidence does to the {facts.images_of('validation')}:"),
+        Table(["Threshold", "Images answered", "Share", "Right among those (95% interval)"], rows),
+    ]
+    if (threshold := suggested_threshold(results)) is None:
+        return [*blocks, Text("None is suggested: none clearly halves the share of wrong answers.")]
+    story = (
+        f"{threshold:g} is the lowest that halves the share of wrong answers. To have the model "
+        "say that it is unsure below it:"
+    )
+    command = Command(f"cifar-jax predict RUN PICTURES --threshold={threshold:g}")
+    return [*blocks, Text(story), command]

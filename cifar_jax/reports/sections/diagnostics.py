@@ -1,6 +1,7 @@
 """The results of `explain`, `robustness` and `audit`, for those that have been run."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from cifar_jax.reports.blocks import (
     Block,
@@ -18,7 +19,7 @@ from cifar_jax.reports.facts import SPLIT_WORDS, Facts
 from cifar_jax.reports.figures.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE
 from cifar_jax.reports.figures.chart import Axis, Series, line_chart
 from cifar_jax.reports.findings import Finding
-from cifar_jax.reports.wording import counted, interval, percent
+from cifar_jax.reports.wording import counted, estimate, images, interval, percent
 
 
 def diagnostics(facts: Facts) -> Iterator[Section]:
@@ -61,11 +62,17 @@ def _explanation(finding: Finding) -> list[Block]:
     return [Text(story), Gallery("explanations", explanation_pictures(finding), 1 + len(methods))]
 
 
+def robustness_sample(result: dict[str, Any]) -> str:
+    """The images that `robustness` was measured on, in words."""
+    group_count = (result | result["clean"]).get("group_count")
+    return images(result["count"], SPLIT_WORDS[result["split"]], group_count)
+
+
 def _robustness(finding: Finding) -> list[Block]:
     result, split = finding.result, finding.result["split"]
     clean, changes = result["clean"], result["changes"]
     story = (
-        f"Unchanged, {result['count']:,} {SPLIT_WORDS[split]} images score "
+        f"Unchanged, {robustness_sample(result)} score "
         f"{percent(clean['accuracy'])} ({interval(clean['accuracy_ci95'])}): the dashed line. "
         "FGSM and PGD are attacks, which move each pixel a few steps of 255 in the worst direction."
     )
@@ -87,19 +94,22 @@ def _robustness(finding: Finding) -> list[Block]:
         [
             change["name"],
             ", ".join(level["label"] for level in change["levels"]),
-            *(f"{at['accuracy']:.1%} ({at['confidence']:.0%})" for at in change["levels"]),
+            *(
+                f"{estimate(at['accuracy'], at['accuracy_ci95'])}; {at['confidence']:.0%}"
+                for at in change["levels"]
+            ),
         ]
         for change in changes
     ]
     examples = [
         Picture(image, change["name"], level["label"])
-        for change, images in zip(changes, finding.pictures, strict=True)
-        for level, image in zip(change["levels"], images, strict=True)
+        for change, pictures in zip(changes, finding.pictures, strict=True)
+        for level, image in zip(change["levels"], pictures, strict=True)
     ]
     return [
         Text(story),
         Figures(charts),
-        Text("Accuracy at each strength, with the mean confidence in brackets:"),
+        Text("Accuracy at each strength, its 95% interval, and the mean confidence:"),
         Table(["Change", "Strengths", "1", "2", "3"], rows, words=2),
         Gallery(f"robustness-{split}", examples, 3),
     ]

@@ -1,8 +1,10 @@
 """Where the model fails: by pair of classes, by class, and picture by picture."""
 
+from collections import Counter
+
 import numpy as np
 
-from cifar_jax.analysis.metrics import confusion_matrix
+from cifar_jax.analysis.weak_classes import weak_classes
 from cifar_jax.reports.blocks import (
     Block,
     Cell,
@@ -16,37 +18,32 @@ from cifar_jax.reports.blocks import (
 )
 from cifar_jax.reports.evidence import GALLERY, PER_CELL
 from cifar_jax.reports.facts import Facts
-from cifar_jax.reports.figures.confusion import cell_key, classes_to_draw, confusion_figure
-from cifar_jax.reports.wording import ABSENT, counted, percent
+from cifar_jax.reports.figures.confusion import Confusion, cell_key, confusion_figure
+from cifar_jax.reports.wording import ABSENT, CLASS_COLUMNS, class_cells, counted, listed, percent
 
 LONGEST_TABLE = 20
 
 
 def confusion(facts: Facts) -> Section:
     evidence, classes = facts.evidence, facts.classes
-    counts = confusion_matrix(evidence.labels, evidence.predictions, len(classes))
+    part = Confusion.of(evidence.labels, evidence.predictions, len(classes))
     caption = f"The {facts.images}. Blue is right; the deeper the orange, the commoner the mistake."
-    if (drawn := len(classes_to_draw(counts))) < len(classes):
-        caption += f" These are the {drawn} most confused of {len(classes):,} classes."
-    figure = Figure("confusion", confusion_figure(counts, classes), caption)
-    matrix = Matrix(figure, _cells(facts, counts))
-    return Section(
-        "Classes", [matrix, Text("Each class, the weakest first:"), *_class_tables(facts, counts)]
-    )
+    if len(part.drawn) < len(classes):
+        caption += f" These are the {len(part.drawn)} most confused of {len(classes):,} classes."
+    figure = Figure("confusion", confusion_figure(part, classes), caption)
+    return Section("Classes", [Matrix(figure, _cells(facts, part)), *_class_tables(facts)])
 
 
-def _cells(facts: Facts, counts: np.ndarray) -> dict[str, Cell]:
+def _cells(facts: Facts, part: Confusion) -> dict[str, Cell]:
     """The commonest mistake comes first: the page opens on it."""
     evidence, classes = facts.evidence, facts.classes
-    filled = np.argwhere(counts).tolist()
-    drawn = set(classes_to_draw(counts).tolist())
+    filled = [(*part.drawn[at], part.counts[*at]) for at in np.argwhere(part.counts)]
     cells = {
         cell_key(label, guess): Cell(
-            f"{counted(counts[label, guess], 'picture')} labelled {classes[label]}, "
+            f"{counted(count, 'picture')} labelled {classes[label]}, "
             + ("predicted rightly" if label == guess else f"predicted {classes[guess]}")
         )
-        for label, guess in sorted(filled, key=lambda at: (at[0] == at[1], -counts[at[0], at[1]]))
-        if {label, guess} <= drawn
+        for label, guess, count in sorted(filled, key=lambda cell: (cell[0] == cell[1], -cell[2]))
     }
     for place in _most_confident_first(facts):
         cell = cells.get(cell_key(evidence.labels[place], evidence.predictions[place]))
@@ -55,26 +52,37 @@ def _cells(facts: Facts, counts: np.ndarray) -> dict[str, Cell]:
     return cells
 
 
-def _class_tables(facts: Facts, counts: np.ndarray) -> list[Block]:
-    wrong = counts - np.diag(counts.diagonal())
-    rows = []
-    for scores, taken_for in zip(facts.scores["per_class"], wrong, strict=True):
-        rival = f"{facts.classes[taken_for.argmax()]} ({taken_for.max():,})"
-        cells = [
-            scores["name"],
-            rival if taken_for.any() else ABSENT,
-            f"{scores['count']:,}" if scores["count"] else "absent",
-            *(percent(scores[name]) for name in ("precision", "recall", "f1")),
-        ]
-        rows.append((scores["f1"] if scores["count"] else 2, cells))
-    weakest_first = [cells for _, cells in sorted(rows, key=lambda row: row[0])]
-    header = ["Class", "Often taken for", "Images", "Precision", "Recall", "F1"]
-    if len(rows) <= LONGEST_TABLE:
-        return [Table(header, weakest_first, words=2)]
-    return [
-        Table(header, weakest_first[:10], words=2),
-        Table(header, weakest_first[10:], words=2, folded=f"The other {len(rows) - 10:,} classes"),
+def _class_tables(facts: Facts) -> list[Block]:
+    """The clearly weak classes come first. Beyond that, the order says nothing."""
+    weak = dict.fromkeys(row["name"] for row in weak_classes(facts.scores))
+    story = "Each class in its own order, since these images show none to be clearly weaker."
+    if weak:
+        story = (
+            f"Clearly weaker than the rest, and listed first: {listed(list(weak))}. Beyond that, "
+            "the classes are not ranked."
+        )
+    rivals = _commonest_mistakes(facts)
+    rows = [
+        [scores["name"], rivals.get(label, ABSENT), *class_cells(scores)]
+        for label, scores in enumerate(facts.scores["per_class"])
     ]
+    rows.sort(key=lambda cells: cells[0] not in weak)
+    header = ["Class", "Often taken for", *CLASS_COLUMNS]
+    if len(rows) <= LONGEST_TABLE:
+        return [Text(story), Table(header, rows, words=2)]
+    return [
+        Text(story),
+        Table(header, rows[:10], words=2),
+        Table(header, rows[10:], words=2, folded=f"The other {len(rows) - 10:,} classes"),
+    ]
+
+
+def _commonest_mistakes(facts: Facts) -> dict[int, str]:
+    """By label: the class that it is most often taken for, and how often."""
+    evidence, wrong = facts.evidence, ~facts.evidence.correct
+    pairs = zip(evidence.labels[wrong].tolist(), evidence.predictions[wrong].tolist(), strict=True)
+    rarest_first = reversed(Counter(sorted(pairs)).most_common())
+    return {label: f"{facts.classes[guess]} ({count:,})" for (label, guess), count in rarest_first}
 
 
 def confident_mistakes(facts: Facts) -> Section:

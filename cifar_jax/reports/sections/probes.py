@@ -52,6 +52,12 @@ def _label_noise(noise: dict[str, Any]) -> Section:
             "epoch by it is a help that data with wrong labels throughout would not give. "
         )
     story += "A wrong label is memorised if the network answers with it for that training image."
+    if counts := noise.get("counts"):
+        story += (
+            f" These shares are of {counts['right_labels']:,} right labels, "
+            f"{counts['wrong_labels']:,} wrong ones, and {counts['validation']:,} validation "
+            "images."
+        )
     epochs = noise["best"], noise["last"]
     header = ["", f"Best: epoch {epochs[0]['epoch']}", f"Last: epoch {epochs[1]['epoch']}"]
     rows = [[title, *(percent(e[key]) for e in epochs)] for key, title in NOISE_FIGURES.items()]

@@ -3,25 +3,30 @@
 import json
 import shlex
 
+from cifar_jax.analysis.weak_classes import weak_classes
 from cifar_jax.config import default_config, flatten
 from cifar_jax.reports.blocks import Block, Command, Figure, Figures, Pairs, Section, Table, Text
+from cifar_jax.reports.cautions import run_cautions
 from cifar_jax.reports.facts import SPLIT_WORDS, Facts
 from cifar_jax.reports.figures.network import network_figure
 from cifar_jax.reports.pretrained import pretrained_weights
+from cifar_jax.reports.sections.diagnostics import robustness_sample
 from cifar_jax.reports.wording import (
     LAYER_COLUMNS,
     compact,
     counted,
-    interval,
+    estimate,
     layer_cells,
+    listed,
     percent,
     plain,
+    recall_of,
     shape,
 )
 
 MOST_LISTED = 50
 DATA_FAULTS = {
-    "leaks": "Images with a copy in another split",
+    "leaks": "Held-out images with a copy, or a picture of their group, in another split",
     "duplicates": "Copies within a split",
     "conflicts": "Images whose copies have different labels",
 }
@@ -62,6 +67,8 @@ def data(facts: Facts) -> Section:
         Text(story),
         Table(["Split", "Fingerprint", "Images"], totals, words=2),
         Table(["Class", *titles], by_class, folded="Images in each class"),
+        *_groups(facts),
+        *map(Text, facts.data.get("set_aside", ())),
     ]
     if skipped := facts.data.get("skipped"):
         rows = [[file["path"], file["reason"]] for file in skipped[:MOST_LISTED]]
@@ -73,20 +80,29 @@ def data(facts: Facts) -> Section:
                 for pair in zip(fault["splits"], fault["examples"], strict=True)
             ]
             blocks.append(
-                Table(["For example", "Its copy"], rows, 2, f"{title}: {fault['count']:,}")
+                Table(["For example", "Goes with"], rows, 2, f"{title}: {fault['count']:,}")
             )
     return Section("Data", blocks)
 
 
+def _groups(facts: Facts) -> list[Text]:
+    if not (groups := facts.data.get("groups")):
+        return []
+    story = "No picture was found to belong with another, so each counts on its own."
+    if groups["grouped"]:
+        story = (
+            f"{groups['grouped']:,} pictures share a group with another. There are "
+            f"{counted(groups['count'], 'group')} in all, and the largest has "
+            f"{groups['largest']:,} pictures. The intervals count a group's pictures as one."
+        )
+    return [Text(" ".join([story, *groups["evidence"]]))]
+
+
 def model_card(facts: Facts) -> Section:
-    scores, classes = facts.scores, facts.classes
+    classes = facts.classes
     named = ", ".join(classes[:12]) + (" and others" if len(classes) > 12 else "")
-    present = [row for row in scores["per_class"] if row["count"]]
-    weakest = min(present, key=lambda row: row["recall"])
-    limits = f"The lowest recall is {percent(weakest['recall'])}, for {weakest['name']}."
-    if absent := len(classes) - len(present):
-        limits += f" No image was scored for {counted(absent, 'class', 'classes')}."
-    pairs = [
+    pairs = [("Read this first", " ".join(facts.caveats))] if facts.caveats else []
+    pairs += [
         (
             "Intended use",
             f"Sorting pictures like those of {facts.config['data.source']} into "
@@ -97,16 +113,34 @@ def model_card(facts: Facts) -> Section:
             "Pictures of anything else, to which it still gives one of these classes, often with "
             "confidence; or decisions about people that nobody checks.",
         ),
-        (
-            "Measured",
-            f"{percent(scores['accuracy'])} accuracy ({interval(scores['accuracy_ci95'])}) on "
-            f"{facts.images}. This is one seed: the interval leaves out how seeds differ.",
-        ),
-        ("Limits", limits),
+        ("Measured", _measured(facts)),
+        ("Limits", _limits(facts)),
         ("Robustness", _robustness(facts)),
         ("Pretrained weights", pretrained_weights(facts)),
     ]
     return Section("Model card", [Pairs(pairs)])
+
+
+def _measured(facts: Facts) -> str:
+    if not facts.is_held_out:
+        return "Not measured: no image was held out."
+    accuracy = estimate(facts.scores["accuracy"], facts.scores["accuracy_ci95"])
+    return (
+        f"An accuracy of {accuracy} on {facts.images}. This is one seed: the 95% interval leaves "
+        "out how seeds differ."
+    )
+
+
+def _limits(facts: Facts) -> str:
+    sentences = [note.seen for note in run_cautions(facts)]
+    if facts.is_held_out:
+        weak = [recall_of(row) for row in weak_classes(facts.scores)]
+        sentences.append(
+            f"Recall is clearly lower for {listed(weak)}."
+            if weak
+            else "These images show no class to be clearly weaker than the rest."
+        )
+    return " ".join(sentences)
 
 
 def _robustness(facts: Facts) -> str:
@@ -117,9 +151,14 @@ def _robustness(facts: Facts) -> str:
     for change in sorted(result["changes"], key=lambda change: -change["levels"][1]["accuracy"]):
         level = change["levels"][1]
         worst[change["group"]] = (
-            f"{percent(level['accuracy'])} with {change['name']} ({level['label']})"
+            f"{estimate(level['accuracy'], level['accuracy_ci95'])} with {change['name']} "
+            f"({level['label']})"
         )
-    return f"From {percent(result['clean']['accuracy'])} to " + "; ".join(worst.values()) + "."
+    return (
+        f"On {robustness_sample(result)}, from "
+        f"{estimate(result['clean']['accuracy'], result['clean']['accuracy_ci95'])} to as low as "
+        f"{'; '.join(worst.values())}."
+    )
 
 
 def repeat(facts: Facts) -> Section:

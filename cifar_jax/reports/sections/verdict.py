@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 from cifar_jax.reports.advice import advice
-from cifar_jax.reports.blocks import Block, Figure, Figures, Section, Table, Text, Tiles
+from cifar_jax.reports.blocks import Block, Figure, Figures, Note, Section, Table, Text, Tiles
+from cifar_jax.reports.cautions import commonest_share
 from cifar_jax.reports.facts import SPLIT_WORDS, Facts
 from cifar_jax.reports.figures.canvas import BLUE, ORANGE
 from cifar_jax.reports.figures.chart import Axis, Series, line_chart
-from cifar_jax.reports.wording import ABSENT, compact, counted, duration, interval, percent
+from cifar_jax.reports.wording import ABSENT, compact, counted, decimal, duration, interval, percent
 
-DECIMAL = "{:.4f}".format
 METRICS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "count": ("Images", "{:,}".format),
+    "group_count": ("Groups", "{:,}".format),
     "accuracy": ("Accuracy", "{:.2%}".format),
     "accuracy_ci95": ("95% interval", interval),
     "accuracy_no_tta": ("Accuracy, one view", "{:.2%}".format),
@@ -21,35 +22,42 @@ METRICS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "top5_accuracy": ("Top-5 accuracy", percent),
     "macro_precision": ("Macro precision", percent),
     "macro_f1": ("Macro F1", percent),
-    "nll": ("Negative log-likelihood", DECIMAL),
-    "brier": ("Brier score", DECIMAL),
-    "ece": ("Calibration error (ECE)", DECIMAL),
+    "nll": ("Negative log-likelihood", decimal),
+    "brier": ("Brier score", decimal),
+    "ece": ("Calibration error (ECE)", decimal),
 }
 
 
 def verdict(facts: Facts) -> Section:
+    """The caveats, the headline figures and the advice. A training figure is never a headline."""
     scores, metrics = facts.scores, facts.metrics
-    commonest = max(row["count"] for row in scores["per_class"]) / scores["count"]
-    tiles = [
-        (
-            f"{SPLIT_WORDS[facts.split].capitalize()} accuracy",
-            percent(scores["accuracy"], 2),
-            f"95% interval {interval(scores['accuracy_ci95'])}",
-        ),
-        ("Macro F1", percent(scores["macro_f1"]), "classes count equally"),
-        ("Mean confidence", percent(scores["mean_confidence"]), f"ECE {scores['ece']:.3f}"),
-        ("Parameters", compact(metrics["parameters"]), f"{metrics['latency_ms']:.2f} ms an image"),
-    ]
-    summary = (
-        f"The model is right on {round(scores['accuracy'] * scores['count']):,} of {facts.images}. "
-        f"Always naming the commonest class would score {percent(commonest)}."
-    )
-    if left_out := scores.get("left_out_as_trained_on"):
-        summary += f" The score leaves out {counted(left_out, 'image')} that it had trained on."
+    caveats = [Note("Read this first", " ".join(facts.caveats), "")] if facts.caveats else []
+    size = "Parameters", compact(metrics["parameters"]), f"{metrics['latency_ms']:.2f} ms an image"
+    if facts.is_held_out:
+        tiles = [
+            (
+                f"{SPLIT_WORDS[facts.split].capitalize()} accuracy",
+                percent(scores["accuracy"], 2),
+                f"95% interval {interval(scores['accuracy_ci95'])}",
+            ),
+            ("Macro F1", percent(scores["macro_f1"]), "classes count equally"),
+            ("Mean confidence", percent(scores["mean_confidence"]), f"ECE {scores['ece']:.3f}"),
+        ]
+        summary = (
+            f"The model is right on {round(scores['accuracy'] * scores['count']):,} of "
+            f"{facts.images}. Always naming the commonest class would score "
+            f"{percent(commonest_share(scores))}."
+        )
+    else:
+        tiles = [("Accuracy", "Not measured", "no image was held out")]
+        summary = (
+            "The figures below are from training images, and the model has seen every one. They "
+            "show only how well it fits them."
+        )
     notes: list[Block] = [*advice(facts)] or [
         Text("No sign of overfitting, underfitting, leakage or a weak class.")
     ]
-    return Section("Verdict", [Tiles(tiles), Text(summary), *notes])
+    return Section("Verdict", [*caveats, Tiles([*tiles, size]), Text(summary), *notes])
 
 
 def training(facts: Facts) -> Section:
@@ -82,6 +90,7 @@ def _curve(facts: Facts, measure: str, unit: str) -> Figure:
 
 def _all_metrics(facts: Facts) -> list[Block]:
     splits = {name: facts.metrics[name] for name in SPLIT_WORDS if facts.metrics.get(name)}
+    splits = {name: scores for name, scores in splits.items() if not scores.get("all_trained_on")}
     rows = [
         [title, *(ABSENT if s.get(key) is None else show(s[key]) for s in splits.values())]
         for key, (title, show) in METRICS.items()
