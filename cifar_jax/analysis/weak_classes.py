@@ -10,8 +10,8 @@ RISK = 0.05
 def weak_classes(scores: dict[str, Any]) -> list[dict[str, Any]]:
     """The rows of `scores["per_class"]` whose recall is too low for luck, in the classes' order.
 
-    Such a class's interval lies below the mean recall, and below the interval of all the other
-    classes' images together. Among 100 classes a few look weak by luck, so each class's interval
+    Such a class's interval lies below the other classes' mean recall, and below the interval of
+    all their images together. Among 100 classes a few look weak by luck, so each class's interval
     is widened by Bonferroni's correction.
     """
     present = [row for row in scores["per_class"] if row["count"]]
@@ -23,7 +23,8 @@ def weak_classes(scores: dict[str, Any]) -> list[dict[str, Any]]:
         highest = wilson_interval(row["recall"] * _size(row), _size(row), RISK / len(present))[1]
         others = round(right - row["recall"] * row["count"]) / (scores["count"] - row["count"])
         size = min(summed_size - _size(row), _size(scores))  # a group can span classes
-        return highest < min(scores["balanced_accuracy"], wilson_interval(others * size, size)[0])
+        mean = (scores["balanced_accuracy"] * len(present) - row["recall"]) / (len(present) - 1)
+        return highest < min(mean, wilson_interval(others * size, size)[0])
 
     return list(filter(is_weak, present))
 

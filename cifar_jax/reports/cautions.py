@@ -6,6 +6,7 @@ only the metrics, so that all three say the same. docs/report.md lists the thres
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from cifar_jax.reports.blocks import Note
@@ -15,6 +16,10 @@ from cifar_jax.reports.wording import counted, images, interval, listed, percent
 VERY_WIDE_INTERVAL = 0.15
 NOTICEABLE = 0.05
 SCORE_NEW_PICTURES = "Score pictures that are new:", "cifar-jax evaluate RUN --data=SOURCE"
+BALANCE_CLASSES = (
+    "Add pictures of the classes that it misses, or give every class an equal say:",
+    "--config.data.balance=weights",
+)
 
 Scores = dict[str, Any]  # one split's metrics
 
@@ -42,7 +47,13 @@ def run_cautions(facts: Facts) -> list[Note]:
     notes += _no_test(facts)
     if facts.is_held_out:
         notes += [*_of_figure(facts.split, facts.scores), *_shift(facts)]
-    return notes
+    if facts.config["data.balance"] == "none":
+        return notes
+    instead = {
+        "remedy": "Add pictures of the classes that it misses, or train longer.",
+        "option": "",
+    }
+    return [replace(n, **instead) if (n.remedy, n.option) == BALANCE_CLASSES else n for n in notes]
 
 
 def few_images(split: str, scores: Scores, widest: float) -> Iterator[Note]:
@@ -67,9 +78,7 @@ def uneven_classes(split: str, scores: Scores) -> Iterator[Note]:
             "Large classes flatter the accuracy",
             f"The accuracy on the {_images(split, scores)} is {percent(scores['accuracy'])}, but "
             f"{percent(scores['balanced_accuracy'])} when every class counts the same.",
-            "If the small classes matter, add pictures of them, and see that they have an equal "
-            "say:",
-            "--config.data.balance=weights",
+            *BALANCE_CLASSES,
         )
 
 
@@ -115,8 +124,8 @@ def _trained_on(split: str, scores: Scores) -> Iterator[Note]:
     if not is_held_out(split, scores):
         yield Note(
             "These figures are not held out",
-            f"The model has seen all {_images(split, scores)} in training, or copies or others of "
-            "their groups, so they say nothing about new pictures.",
+            f"The model has seen all {_images(split, scores)} before, or copies or others of their "
+            "groups, so they say nothing about new pictures.",
             *SCORE_NEW_PICTURES,
         )
 
@@ -157,8 +166,7 @@ def _no_better_than_guessing(split: str, scores: Scores) -> Iterator[Note]:
             "A class is never predicted" if len(missed) == 1 else "Classes are never predicted",
             f"On the {_images(split, scores)}, the model never predicts {listed(names, 'or')}. "
             + baseline,
-            "Add pictures of what it misses, train for longer, or give every class an equal say:",
-            "--config.data.balance=weights",
+            *BALANCE_CLASSES,
         )
     elif is_unclear:
         yield Note(

@@ -14,11 +14,16 @@ Rows = Sequence[dict[str, Any]]
 
 def estimates_figure(rows: Rows, labels: Sequence[str], split: str) -> Figure:
     estimates = [
-        Estimate(label, row["accuracy"], row["accuracy_ci95"], row["accuracies"])
+        Estimate(
+            label, row["accuracy"], row["accuracy_ci95"] or row["images_ci95"], row["accuracies"]
+        )
         for label, row in zip(labels, rows, strict=True)
     ]
     chart = interval_chart(estimates, f"{split.capitalize()} accuracy")
-    return Figure("accuracy", chart, "A ring for each seed; the mean and its 95% interval.")
+    caption = "A ring for each seed; the mean and its 95% interval."
+    if not all(row["accuracy_ci95"] for row in rows):
+        caption += " With one seed, the interval is over images."
+    return Figure("accuracy", chart, caption)
 
 
 def curves_section(rows: Rows, labels: Sequence[str]) -> Section:

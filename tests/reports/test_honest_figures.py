@@ -131,6 +131,18 @@ def test_a_clearly_weak_class_comes_first(tmp_path):
     assert "clearly lower for owl (60.0% of 200 images; 53.1% to 66.5%)." in sections["Model card"]
 
 
+def test_even_two_images_can_show_that_a_class_is_weaker():
+    assert [row["name"] for row in weak_classes(scores_of([18, 2], [1, 0]))] == ["bad"]
+    assert weak_classes(scores_of([18, 2], [1, 0.5])) == []
+
+
+def test_balancing_is_not_advised_to_a_run_that_has_it(tmp_path):
+    planted = {"test": planted_split([180, 20], [1, 0]), "config": {"data.balance": "weights"}}
+    verdict = planted_sections(tmp_path, classes="ab", **planted)["Verdict"]
+    assert "never predicts" in verdict
+    assert "data.balance" not in verdict
+
+
 def test_equally_good_classes_are_seldom_called_weak():
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(200):
