@@ -4,6 +4,7 @@ A large table lies in a temporary file, and is an ordinary array to whoever read
 through `row_blocks` keeps only one block in memory at a time.
 """
 
+import contextlib
 import io
 import mmap
 import tempfile
@@ -13,6 +14,7 @@ from typing import IO
 import numpy as np
 
 from cifar_jax.console import progress
+from cifar_jax.errors import CifarJaxError
 
 MOST_BYTES_IN_MEMORY = 64 << 20
 BLOCK_VALUES = 1 << 18  # so that a block and its float64 copies stay in the processor's cache
@@ -30,17 +32,24 @@ class LogitTable:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()  # a mapping outlives its file
+        with contextlib.suppress(OSError):  # `append` has reported a full disk already
+            self._file.close()  # a mapping outlives its file
 
     def append(self, rows: np.ndarray) -> None:
-        """Raises OSError if the temporary folder's disk is full."""
-        self._file.write(np.ascontiguousarray(rows, np.float32).data)
+        """Raises CifarJaxError if the temporary folder's disk is full."""
+        try:
+            self._file.write(np.ascontiguousarray(rows, np.float32).data)
+            self._file.flush()
+        except OSError as error:
+            raise CifarJaxError(
+                f"cannot keep the logits in {tempfile.gettempdir()}: {error.strerror}; make room "
+                "there, or set TMPDIR to another folder"
+            ) from error
 
     def array(self) -> np.ndarray:
         """All the rows, once they have been appended. The array stays valid after `with` ends."""
         if isinstance(self._file, io.BytesIO):
             return np.frombuffer(self._file.getvalue(), np.float32).reshape(self._shape).copy()
-        self._file.flush()
         mapping = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.ndarray(self._shape, np.float32, mapping)
 

@@ -1,6 +1,7 @@
 """Logits too large to hold are read in blocks, and give the same figures."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import cifar_jax
 from cifar_jax.analysis.calibration import fit_temperature
 from cifar_jax.analysis.metrics import score
 from cifar_jax.data.dataset import Split
+from cifar_jax.errors import CifarJaxError
 from cifar_jax.inference import logit_tables
 from cifar_jax.reports import evidence
 from cifar_jax.reports.figures.confusion import Confusion
@@ -36,6 +38,17 @@ def test_logits_in_a_file_give_the_same_figures(tiny_run, blobs, monkeypatch):
     whole = figures()
     use_small_blocks(monkeypatch, 21)
     assert figures() == whole
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_temporary_folder_is_named(monkeypatch):
+    use_small_blocks(monkeypatch, 21)
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: Path("/dev/full").open("wb"))  # noqa: SIM115
+    with (
+        pytest.raises(CifarJaxError, match=r"No space left on device.*TMPDIR"),
+        logit_tables.LogitTable((2, 3)) as table,
+    ):
+        table.append(np.zeros((2, 3)))
 
 
 def test_no_step_holds_all_the_logits(tmp_path, monkeypatch):
