@@ -37,7 +37,9 @@ DATA_KEYS = {
         None, optional(one_of(1, 3)), "1 is grey and 3 is colour. None follows the pictures."
     ),
     "file_column": Key(None, optional(TEXT), "The label table's column of file names."),
-    "label_column": Key(None, optional(TEXT), "Its column of labels."),
+    "label_column": Key(
+        None, optional(TEXT), "Its column of labels; or `folders`, for the class folders' names."
+    ),
     "group_column": Key(None, optional(TEXT), "Its column of groups that no split may cut."),
     "group_by": Key(
         "auto",
@@ -50,6 +52,12 @@ DATA_KEYS = {
         None,
         optional(TEXT),
         "A regular expression whose first group, found in a file's name, is its class.",
+    ),
+    "ignore": Key(
+        None,
+        optional(TEXT),
+        "Files, folders or table columns of the source to leave out, with commas between; "
+        "`*` stands for any text.",
     ),
     "record_shape": Key(
         (64, 64, 3), several(whole(1, 1024), 3), "A record's height, width and channels."

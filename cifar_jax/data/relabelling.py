@@ -1,6 +1,5 @@
 """Other labels for the training split: from a file, or redrawn at random."""
 
-import contextlib
 import hashlib
 import zipfile
 from collections.abc import Sequence
@@ -8,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.config import default_config
 from cifar_jax.console import notice
 from cifar_jax.data.classes import numbered
 from cifar_jax.data.dataset import Split
 from cifar_jax.data.sources.source import some
-from cifar_jax.data.sources.table_rows import NoHeader, read_table
+from cifar_jax.data.sources.table_columns import LABEL_HEADINGS
+from cifar_jax.data.sources.table_formats import TABLE_SUFFIXES
+from cifar_jax.data.sources.table_rows import FILE_HEADINGS, read_table
 from cifar_jax.errors import InputError
 from cifar_jax.files import from_csv
 
@@ -30,7 +30,7 @@ def noisy(labels: np.ndarray, classes: int, share: float, seed: int) -> np.ndarr
 def labels_from(name: str, train: Split, ids: np.ndarray, classes: Sequence[str]) -> np.ndarray:
     """The labels that a file gives to `train`, which is cut from the images that have `ids`."""
     path, array = _path_and_array(name)
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower().removeprefix(".") in TABLE_SUFFIXES:
         given = _from_table(path, ids)
         if unused := len(given.keys() - set(train.ids.tolist())):
             notice(f"rows of {path} for images outside the training split, not used: {unused:,}")
@@ -62,14 +62,13 @@ def _named(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
 
 def _from_table(path: Path, ids: np.ndarray) -> dict[str, str]:
     known, given = set(ids.tolist()), dict[str, str]()
-    rows = []
-    with contextlib.suppress(NoHeader):  # its advice is for a source's own table
-        rows = read_table(path, default_config().data).rows
-    if not rows:
+    table = read_table(path, path.name)
+    files, labels = (table and table.column(names) for names in (FILE_HEADINGS, LABEL_HEADINGS))
+    if not table or not files or not labels:
         raise InputError(f"{path} needs a header with the columns id and label, and rows under it")
-    for row in rows:
-        where = f"{path}, line {row.line}"
-        name, label = map(from_csv, (row.file.replace("\\", "/"), row.label))
+    for line, file, cell in zip(table.lines, files, labels, strict=True):
+        where = f"{path}, line {line}"
+        name, label = from_csv(file.replace("\\", "/")), from_csv(cell)
         if name not in known:
             raise InputError(f"{where}: no training image has the id '{name}'; one is '{ids[0]}'")
         if not label or given.setdefault(name, label) != label:

@@ -2,6 +2,7 @@ import io
 import shutil
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from data_samples import encoded, fingerprints, labels_of, load, noise, plant, w
 
 from cifar_jax.data.images.pictures import read_pictures
 from cifar_jax.data.sources import archives
+from cifar_jax.data.sources.opening import source_root
 from cifar_jax.errors import InputError
 
 
@@ -40,6 +42,24 @@ def test_an_archive_is_the_same_as_its_folder(tmp_path, kind, top):
     archive = load(packed(tmp_path, kind, top))
     assert fingerprints(archive) == fingerprints(folder)
     assert labels_of(archive) == labels_of(folder)
+
+
+@pytest.mark.parametrize("encoding", ["cp437", "utf-8"], ids=["windows", "mac"])
+def test_a_zip_whose_names_have_no_utf8_mark(tmp_path, encoding):
+    name = "café".encode(encoding)
+    stand_in = "x" * len(name)  # zipfile itself would mark the name
+    plant(tmp_path / "set", stand_in, "tea")
+    path = Path(packed(tmp_path, "zip"))
+    path.write_bytes(path.read_bytes().replace(stand_in.encode() + b"/", name + b"/"))
+    assert load(path).classes == ("café", "tea")
+
+
+def test_a_list_beside_the_top_folder_is_read(tmp_path):
+    plant(tmp_path / "set", "photos/a", "photos/b")
+    write(tmp_path / "set/test.txt", "photos/a/1.png\nphotos/b/2.png\n")
+    path = packed(tmp_path, "zip")
+    assert labels_of(load(path), "test") == {"a/1.png": "a", "b/2.png": "b"}
+    assert (source_root(path) / "a/1.png").is_file()
 
 
 def test_no_member_is_written_outside_the_cache(tmp_path, monkeypatch):

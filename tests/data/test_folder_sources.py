@@ -85,7 +85,16 @@ def test_classes_are_matched_by_name(tmp_path):
     assert dataset.splits["test"].labels.tolist() == [2] * 10
 
 
-@pytest.mark.parametrize("names", [("car", "train"), ("invalid", "valid"), ("flask", "test tube")])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("car", "train"),
+        ("invalid", "valid"),
+        ("flask", "test tube"),
+        ("control", "test", "treated"),
+        ("bullet train", "car", "test tube"),
+    ],
+)
 def test_a_class_may_sound_like_a_split(tmp_path, names):
     assert load(plant(tmp_path, *names)).classes == names
 
@@ -93,7 +102,8 @@ def test_a_class_may_sound_like_a_split(tmp_path, names):
 @pytest.mark.parametrize(
     "folders",
     [
-        ("a", "b", "test"),
+        ("a", "b", "unlabelled"),
+        ("a", "b", "no_label"),
         ("train/a", "train/b", "test"),
         ("train/a", "train/b", "test/images"),
         ("train/a", "train/b", "seg_pred/seg_pred"),
@@ -113,6 +123,9 @@ def test_loose_test_images_are_left_to_predict(tmp_path, folders, capsys):
         (("train/a", "train/b", "extra/a"), "ambiguous.*'extra'"),
         (("cat/day", "cat/night", "dog/day", "dog/night"), "ambiguous.*'day'"),
         (("val/a", "val/b", "test/a"), "no training split"),
+        (("a", "b", "test"), "'test' .* could be a class"),
+        (("a", "b", "holdout/a", "holdout/b"), "'holdout' .* may be a split"),
+        (("images", "thumbnails"), "do not look like classes"),
         (("cats",), "only one class.*'cats'"),
         (("",), "no labels"),
         (("train", "test"), "no labels"),

@@ -38,7 +38,7 @@ def test_a_table_as_people_save_it(table, text):
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.partition("\n")[2], "no header row"),
+        (CLEAN.replace("2.png,cat", "2.png,cat dög"), "line 4 .*a picture has one label"),
         ("file,label\n", "no rows"),
         (CLEAN.replace("label", "label,Label"), "two columns"),
         (CLEAN.replace("2.png,cat", "2.png,cat, tabby"), "line 4.*more cells"),
@@ -131,6 +131,6 @@ def test_no_split_cuts_through_a_group(tmp_path):
 def test_a_split_whose_table_cannot_be_read_is_not_dropped(tmp_path):
     plant(tmp_path, "train", "valid", count=2)
     write(tmp_path / "train.csv", "id,label\n0,a\n1,b\n")
-    write(tmp_path / "valid.csv", "0,a\n1,b\n")
-    with pytest.raises(InputError, match=r"valid\.csv has no header"):
+    write(tmp_path / "valid.csv", "0,a\n1,b\n".encode("utf-16"))
+    with pytest.raises(InputError, match=r"valid\.csv is not UTF-8"):
         load(tmp_path)

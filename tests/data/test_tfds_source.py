@@ -74,6 +74,13 @@ def test_a_set_cannot_name_code_to_import(prepared):
         load("tfds:signs")
 
 
+def test_a_set_in_tfrecord_format_is_sent_to_a_new_folder(prepared):
+    path = prepared / "dataset_info.json"
+    path.write_text(path.read_text().replace("array_record", "tfrecord"))
+    with pytest.raises(InputError, match="TFDS_DATA_DIR to a new folder"):
+        load("tfds:signs")
+
+
 def test_an_unprepared_set_points_to_the_extra(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "tensorflow", None)

@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +20,7 @@ MAX_EXPANSION = 100  # times the archive's own size,
 ALWAYS_ALLOWED = 256 << 20  # or this many bytes, if that is more
 MAX_MEMBERS = 5_000_000
 MAX_MEMBER_BYTES = 2 << 30  # a member is held in memory
+UTF8_FLAG = 1 << 11  # of a zip member
 
 # RuntimeError is how zipfile says that it needs a password or does not know a method.
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
@@ -74,14 +76,22 @@ def unpacked(archive: Path) -> Path:
 
 
 def _zip_entries(archive: Path, file: IO[bytes]) -> Iterator[Entry]:
-    with zipfile.ZipFile(file, metadata_encoding="utf-8") as opened:
-        files = sorted(opened.infolist(), key=lambda info: info.filename.split("/"))
+    with zipfile.ZipFile(file) as opened:
+        files = sorted(opened.infolist(), key=lambda info: _zip_name(info).split("/"))
         entries = (
-            (info.filename, info.file_size, partial(opened.open, info))
+            (_zip_name(info), info.file_size, partial(opened.open, info))
             for info in files
             if not info.is_dir()
         )
         yield from list(_within_limits(archive, entries))  # the index tells before any is read
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """A name not marked as UTF-8 is in code page 437, as on Windows; but macOS omits the mark."""
+    if not info.flag_bits & UTF8_FLAG:
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode("utf-8")
+    return info.filename
 
 
 def _tar_entries(archive: Path, file: IO[bytes]) -> Iterator[Entry]:

@@ -20,11 +20,47 @@ BOX_SIGNATURES = (b"ftypavif", b"ftypheic", b"ftypheix", b"ftypmif1", b"jP  ")
 SIGNATURE_BYTES = 12
 # These start like pictures, but are a camera's raw files or a video's previews.
 LOOKALIKE_SUFFIXES = frozenset({"arw", "cr2", "dng", "nef", "pef", "srw", "thm"})
-LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found"})
+LITTER = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "lost+found", "thumbs.db", "desktop.ini"}
+)
 
 
 def suffix_of(name: str) -> str:
     return name.rpartition(".")[2].lower()
+
+
+def name_of(path: str) -> str:
+    """The last part of a relative path."""
+    return path.rpartition("/")[2]
+
+
+def stem_of(path: str) -> str:
+    """A file's name without its folders and its extension."""
+    name = name_of(path)
+    return name.rpartition(".")[0] or name
+
+
+def folder_of(path: str) -> str:
+    """The folders of a relative path, or "" if it has none."""
+    return path.rpartition("/")[0]
+
+
+def by_folder(files: Iterable[str]) -> dict[str, list[str]]:
+    """The files that lie directly in each folder."""
+    found: dict[str, list[str]] = {}
+    for file in files:
+        found.setdefault(folder_of(file), []).append(file)
+    return found
+
+
+def folder_tree(folders: Iterable[str]) -> dict[str, list[str]]:
+    """The paths of the folders directly inside each folder, from the root, which is ""."""
+    paths: dict[str, None] = {}
+    for folder in folders:
+        while folder and folder not in paths:
+            paths[folder] = None
+            folder = folder_of(folder)
+    return by_folder(paths)
 
 
 def is_litter(name: str) -> bool:

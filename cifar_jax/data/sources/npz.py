@@ -1,4 +1,4 @@
-"""NumPy archives with `x_train`, `y_train`, and optionally `x_val`, `x_test` and `classes`."""
+"""NumPy archives: images and labels for each split, as `x_train` and `y_train`, and `classes`."""
 
 import zipfile
 import zlib
@@ -7,27 +7,57 @@ from pathlib import Path
 import numpy as np
 
 from cifar_jax.data.sources.listing import stamp
-from cifar_jax.data.sources.source import SPLIT_WORDS, Part, Source, some
+from cifar_jax.data.sources.source import (
+    SPLIT_WORDS,
+    UNSPLIT,
+    Part,
+    Source,
+    some,
+    split_named,
+    words_of,
+)
 from cifar_jax.errors import InputError
+
+IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data"}
+LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 
 
 def read(path: Path) -> Source:
+    """The splits of an .npz, whose arrays are named as `x_train` or as `train_images`."""
     version = stamp([path.resolve()])
     arrays = _arrays(path)
-    classes = _classes(arrays.get("classes"), path)
+    classes = _classes(arrays.pop("classes", None), path)
+    pairs = _pairs(list(arrays), path)
     parts = {}
-    for split, words in SPLIT_WORDS.items():
-        for x, y in ((f"x_{word}", f"y_{word}") for word in words):
-            if x not in arrays and y not in arrays:
-                continue
-            if x not in arrays or y not in arrays or split in parts:
-                raise InputError(f"{path} needs one pair such as {x} and {y} for its {split} split")
-            images = _images(arrays[x], f"{x} in {path}")
-            labels = _labels(arrays[y], len(images), classes, f"{y} in {path}")
-            parts[split] = Part(images, labels, version)
-    if not parts:
-        raise InputError(f"{path} has no x_train and y_train; its arrays are {some(arrays)}")
-    return Source(parts, classes)
+    for split, (x, y) in pairs.items():
+        images = _images(arrays.pop(x), f"{x} in {path}")
+        labels = _labels(arrays.pop(y), len(images), classes, f"{y} in {path}")
+        parts[split] = Part(images, labels, version)
+    unused = [f"these arrays of {path.name} are not used: {some(arrays)}"] if arrays else []
+    return Source(parts, classes, set_aside=unused)
+
+
+def _pairs(names: list[str], path: Path) -> dict[str, tuple[str, str]]:
+    """For each split, the names of its images and of its labels."""
+    found: dict[str, tuple[list[str], list[str]]] = {}
+    for name in names:
+        split = split_named(name) or UNSPLIT
+        words = set(words_of(name)) - set(SPLIT_WORDS.get(split, ()))
+        for side, known in enumerate((IMAGE_WORDS, LABEL_WORDS)):
+            if words and words <= known:
+                found.setdefault(split, ([], []))[side].append(name)
+    if len(found) > 1:
+        found.pop(UNSPLIT, None)
+    if not found:
+        raise InputError(f"{path} has no x_train and y_train; its arrays are {some(names)}")
+    for split, (images, labels) in found.items():
+        if len(images) != 1 or len(labels) != 1:
+            word = SPLIT_WORDS.get(split, ("train",))[0]
+            raise InputError(
+                f"{path} has {some(images + labels)}, where it needs one pair such as x_{word} "
+                f"and y_{word}"
+            )
+    return {split: (images[0], labels[0]) for split, (images, labels) in found.items()}
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

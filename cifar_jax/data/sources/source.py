@@ -1,15 +1,12 @@
 """What a source holds, before any picture is decoded or any split is cut."""
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from cifar_jax.data.sources.listing import stamp
 from cifar_jax.errors import InputError
 
 UNSPLIT = "all"  # the one part of a source that brings no splits
@@ -20,6 +17,8 @@ SPLIT_WORDS = {
     "test": ("test", "testing"),
 }
 FILLER_WORDS = {"", "data", "images", "imgs", "photos", "pictures", "split"}
+# Names, in the form that `plain` gives, for pictures that have no class.
+UNLABELLED_NAMES = {"unlabeled", "unlabelled", "nolabel", "nolabels", "unannotated", "untagged"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +29,8 @@ class Part:
     labels: np.ndarray  # class names, or whole numbers where the source has no names
     stamp: str  # changes whenever a picture may have
     paths: np.ndarray | None = None  # relative to the source, for pictures that are files
-    groups: np.ndarray | None = None  # pictures that share a value must share a split
+    groups: np.ndarray | None = None  # the text of `data.group_column`; "" where a row has none
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # a table's other columns, as text
-
-    @classmethod
-    def of_files(
-        cls, root: Path, paths: list[str], labels: list[str], groups: list[str] | None = None
-    ) -> Self:
-        home = str(root.resolve())
-        files = [os.path.join(home, path) for path in paths]  # noqa: PTH118 (much faster)
-        named = None if groups is None else np.array(groups)
-        return cls(files, np.array(labels), stamp(files), np.array(paths), named)
 
     @property
     def ids(self) -> np.ndarray:
@@ -52,14 +42,20 @@ class Part:
 class Source:
     parts: dict[str, Part]  # any of `train`, `validation` and `test`, or UNSPLIT alone
     classes: tuple[str, ...] | None = None  # if the source lists them itself
-    skipped: list[dict[str, str]] = field(default_factory=list)  # each a `path` and a `reason`
+    skipped: list[dict[str, str]] = field(default_factory=list)  # faults: `path` and `reason`
     layout: str = ""  # how the files were understood, in words
     published: bool = False  # a benchmark set, which is not searched for near copies
+    set_aside: list[str] = field(default_factory=list)  # what is left out on purpose, in sentences
 
 
 def words_of(name: str) -> list[str]:
     """`train_labels`, `TrainLabels` and `Train labels 2` are all train, labels."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def plain(name: str) -> str:
+    """In lower case, without spaces or punctuation: `File name` and `file_name` are `filename`."""
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def split_named(name: str, only: bool = False) -> str | None:
@@ -96,6 +92,13 @@ def natural_order(names: Iterable[str]) -> list[str]:
 
 def some(names: Iterable[Any], most: int = 5) -> str:
     """The first few names, for a message."""
-    listed = [f"'{name}'" for name in names]
+    listed = list(names)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest
+    return ", ".join(f"'{name}'" for name in listed[:most]) + rest
+
+
+def distinct_names(classes: list[str]) -> tuple[str, ...]:
+    """The classes, each with its number if two share a name: ImageNet has two kinds of crane."""
+    if len(set(classes)) == len(classes):
+        return tuple(classes)
+    return tuple(f"{number} {name}" for number, name in enumerate(classes))

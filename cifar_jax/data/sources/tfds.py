@@ -11,7 +11,15 @@ import numpy as np
 from cifar_jax.console import notice, progress
 from cifar_jax.data.sources.cifar import data_home
 from cifar_jax.data.sources.listing import stamp
-from cifar_jax.data.sources.source import UNSPLIT, Part, Source, natural_order, some, split_named
+from cifar_jax.data.sources.source import (
+    UNSPLIT,
+    Part,
+    Source,
+    distinct_names,
+    natural_order,
+    some,
+    split_named,
+)
 from cifar_jax.errors import CifarJaxError, InputError
 from cifar_jax.files import read_json
 
@@ -51,9 +59,7 @@ def read(name: str) -> Source:
     features, supervised = builder.info.features, builder.info.supervised_keys or ()
     image = _feature(features, tfds.features.Image, (*supervised, "image"), name)
     label = _feature(features, tfds.features.ClassLabel, (*supervised, "label"), name)
-    classes = tuple(features[label].names)
-    if len(set(classes)) < len(classes):  # ImageNet has two kinds of crane
-        classes = tuple(f"{number} {text}" for number, text in enumerate(classes))
+    classes = distinct_names(features[label].names)
 
     given = list(builder.info.splits)
     splits = {split_named(own, only=True): own for own in given if own.isalpha()}
@@ -65,8 +71,10 @@ def read(name: str) -> Source:
             records = builder.as_data_source(own, decoders={image: tfds.decode.SkipDecoding()})
         except (NotImplementedError, ValueError, ImportError) as error:
             raise InputError(
-                f"cannot read {folder} as ArrayRecord ({str(error).splitlines()[0]}); "
-                f"prepare it with `tfds build {name} --file_format=array_record`"
+                f"cannot read {folder} as ArrayRecord ({str(error).split('. ')[0]}); "
+                "TFDS will not prepare it again in the same place, so set TFDS_DATA_DIR to a new "
+                "folder, and prepare it there with file_format='array_record' (with the "
+                "`tfds-prepare` extra, this command does that for a set in TFDS's catalogue)"
             ) from error
         labels = _labels(Column(records, label), f"{folder} {own}", version)
         if (labels < 0).any():
