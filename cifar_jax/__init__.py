@@ -47,5 +47,8 @@ _HOMES = dict.fromkeys(("CifarJaxError", "InputError"), "errors") | {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'cifar_jax' has no attribute '{name}'")
+    from cifar_jax.training.interrupts import postponing_ctrl_c
+
     home = _HOMES.get(name, f"workflows.{name}")
-    return getattr(importlib.import_module(f"cifar_jax.{home}"), name)
+    with postponing_ctrl_c():
+        return getattr(importlib.import_module(f"cifar_jax.{home}"), name)

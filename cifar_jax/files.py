@@ -4,9 +4,10 @@ import csv
 import io
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def remove_scratch(folder: Path) -> None:
     """What `atomic_path` leaves behind when its process is killed."""
-    for scratch in folder.rglob(".????????.partial*"):
+    for scratch in folder.rglob(f".{8 * '[0-9a-f]'}.partial*"):
         scratch.unlink(missing_ok=True)
 
 
@@ -54,8 +55,20 @@ def write_bytes(path: Path, content: bytes) -> None:
         scratch.write_bytes(content)
 
 
+def copy_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
+    """Copy all before any takes its name, so that a full disk leaves none of them."""
+    with ExitStack() as renaming:
+        for file, target in zip(files, targets, strict=True):
+            shutil.copyfile(file, renaming.enter_context(atomic_path(target)))
+
+
+def encoded(text: str) -> bytes:
+    """UTF-8. The bytes of a file name that are no text are spelt out."""
+    return text.encode(errors="backslashreplace")
+
+
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode(errors="backslashreplace"))
+    write_bytes(path, encoded(text))
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -76,11 +89,13 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
         runs = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
         return f"'{cell}" if runs else cell
 
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows([inert(cell) for cell in row] for row in rows)
-    return text.getvalue()
+    def line(cells: Iterable[Any]) -> str:
+        # The writer quotes a cell for the characters of its own line ending, so that must be both.
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\r\n").writerow(cells)
+        return text.getvalue().removesuffix("\r\n") + "\n"
+
+    return line(header) + "".join(line(map(inert, row)) for row in rows)
 
 
 def from_csv(cell: str) -> str:

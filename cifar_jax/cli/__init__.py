@@ -6,15 +6,13 @@ inside `run`, so that help and config errors never wait for JAX.
 
 import argparse
 import importlib
-import io
-import os
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NoReturn
 
-from cifar_jax.cli.arguments import parse
+from cifar_jax.cli.process import INTERRUPTED, checked_output, exit_now, quiet_interrupts
 from cifar_jax.console import printable
-from cifar_jax.devices.memory import kept_memory, use_one_heap
 from cifar_jax.errors import CifarJaxError, InputError, LostHost
 
 COMMANDS = {
@@ -40,26 +38,31 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
+    """Run one command and return its exit status.
+
+    Without `argv` this is the program itself: it reads `sys.argv`, and takes charge of Ctrl-C.
+    """
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with quiet_interrupts() if argv is None else nullcontext(), checked_output():
+            _dispatch(list(sys.argv[1:] if argv is None else argv))
     except CifarJaxError as error:
         print(f"error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
         if isinstance(error, LostHost):  # an orderly exit would wait for the lost one
-            sys.stderr.flush()
-            os._exit(error.exit_status)
+            exit_now(error.exit_status)
         return error.exit_status
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "interrupted", file=sys.stderr)
-        return 130
-    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return INTERRUPTED
+    except BrokenPipeError:  # as after `| head`
         return 141
     return 0
 
 
 def _dispatch(argv: list[str]) -> None:
+    # Imported here, where Ctrl-C is taken care of already.
+    from cifar_jax.cli.arguments import parse
+    from cifar_jax.devices.memory import kept_memory, use_one_heap
+
     top = Parser(prog="cifar-jax", description="Train small image classifiers with JAX.")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, job in COMMANDS.items():

@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cifar_jax.cli.arguments import add_format, print_json
+from cifar_jax.cli.arguments import add_format, add_overwrite, print_json
 from cifar_jax.console import printable
-from cifar_jax.errors import InputError
+from cifar_jax.files import encoded
+from cifar_jax.run.outputs import Output
 
 if TYPE_CHECKING:
     from cifar_jax.reports.comparison import Comparison
@@ -27,21 +28,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="HTML",
         help="the page with the curves (default: under runs/)",
     )
+    add_overwrite(parser)
     add_format(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output and args.output.suffix.lower() != ".html":
-        raise InputError(f"--output is {args.output}; the page needs a name in .html")
-
+    from cifar_jax.reports.html import to_html
     from cifar_jax.workflows.compare import compare
     from cifar_jax.workflows.identity import digest
 
-    comparison = compare(args.runs, args.split, args.against)
     name = digest([args.runs, args.split, args.against])[:8]
-    page = args.output or Path("runs", "compare", f"{name}.html")
-    comparison.save(page)
-    print_comparison(comparison, page, args.format)
+    page = Output.choose(args.output, Path("runs", "compare", f"{name}.html"), args.overwrite)
+    comparison = compare(args.runs, args.split, args.against)
+    page.write(encoded(to_html(comparison.document())))
+    print_comparison(comparison, page.path, args.format)
 
 
 def print_comparison(comparison: "Comparison", page: Path, style: str) -> None:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from cifar_jax.cli.arguments import add_format, add_run, print_json, print_table
+from cifar_jax.cli.arguments import add_format, add_overwrite, add_run, print_json, print_table
 from cifar_jax.console import printable
 
 PLACES = (
@@ -25,15 +25,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--class", dest="class_name", metavar="NAME", help="explain this class, not the prediction"
     )
     parser.add_argument(
-        "--output", type=Path, metavar="FILE", help="a new PNG (default: RUN/figures/explain.png)"
+        "--output", type=Path, metavar="FILE", help="a PNG (default: RUN/figures/explain.png)"
     )
+    add_overwrite(parser)
     add_format(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from cifar_jax.workflows.explain import explain
 
-    result = explain(args.run, args.paths, args.class_name, args.output)
+    result = explain(args.run, args.paths, args.class_name, args.output, overwrite=args.overwrite)
     if args.format == "json":
         print_json(result)
         return

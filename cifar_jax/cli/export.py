@@ -2,7 +2,7 @@
 
 import argparse
 
-from cifar_jax.cli.arguments import add_model
+from cifar_jax.cli.arguments import add_model, add_overwrite
 from cifar_jax.console import notice, printable
 
 
@@ -14,9 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--output", required=True, metavar="PATH", help="a file; for npz and torch, a folder"
     )
-    parser.add_argument(
-        "--overwrite", action="store_true", help="replace files that have this export's names"
-    )
+    add_overwrite(parser)
     parser.add_argument(
         "--with-pictures", action="store_true", help="keep your own pictures in a bundle's report"
     )

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from cifar_jax.cli.arguments import add_config, add_format, print_json, print_table
+from cifar_jax.cli.arguments import add_config, add_format, add_overwrite, print_json, print_table
 from cifar_jax.console import printable
 from cifar_jax.errors import InputError
 
@@ -23,20 +23,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PNG",
         help="where the contact sheet goes (default: under runs/inspect/)",
     )
+    add_overwrite(parser)
     add_config(parser, default="scratch")
     add_format(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.output and args.output.suffix.lower() != ".png":
-        raise InputError(f"--output is {args.output}; the contact sheet needs a name in .png")
     if not args.source:
         raise InputError("SOURCE is empty; give a path or a data set's name")
 
     from cifar_jax.workflows.inspect import inspect
 
     args.config.data.source = args.source
-    found = inspect(args.config, args.output)
+    found = inspect(args.config, args.output, overwrite=args.overwrite)
     (print_json if args.format == "json" else _print_text)(found)
 
 

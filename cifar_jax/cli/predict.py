@@ -1,15 +1,18 @@
 """`cifar-jax predict`"""
 
 import argparse
-import itertools
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cifar_jax.cli.arguments import add_format, add_model, positive_int, print_json
 from cifar_jax.console import printable
+from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import csv_text
 
-UNSURE = "unsure"
+if TYPE_CHECKING:
+    from cifar_jax.workflows.predict import Answer
+
+UNSURE, UNREADABLE = "unsure", "unreadable"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,35 +32,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cifar_jax.inference.classifier import load
     from cifar_jax.workflows.predict import predict
 
-    answers = predict(args.run, args.paths, args.top_k, args.threshold)
-    if args.format == "text":
-        for path, answer in answers:
-            print(printable(_line(path, answer)))
-        return
-    rows = list(itertools.starmap(_row, answers))
+    classifier = load(args.run)
+    rows, unreadable = [], 0
+    for answer in predict(classifier, args.paths, args.top_k, args.threshold):
+        unreadable += answer.prediction is None
+        if args.format == "text":
+            print(printable(_line(answer)))
+        else:
+            rows.append(_row(answer))
     if args.format == "json":
-        print_json(rows)
-    else:
-        cells = ([f"{v:.6f}" if isinstance(v, float) else v for v in row.values()] for row in rows)
-        sys.stdout.write(csv_text(list(rows[0]), cells))
+        print_json([row | classifier.model.unfinished_mark for row in rows])
+    elif args.format == "csv":
+        _print_csv(rows)
+    if unreadable:
+        files = "1 file" if unreadable == 1 else f"{unreadable:,} files"
+        raise CifarJaxError(f"{files} could not be read; the rows marked '{UNREADABLE}' say why")
 
 
-def _line(path: str, answer: Any) -> str:
-    sure = answer.label is not None
+def _line(answer: "Answer") -> str:
+    path, prediction, problem = answer
+    if prediction is None:
+        return f"{path}  Prediction: {UNREADABLE} | Error: {problem}"
+    sure = prediction.label is not None
     parts = [
-        f"Prediction: {answer.label if sure else UNSURE}",
-        f"Confidence: {answer.confidence:.2%}",
+        f"Prediction: {prediction.label if sure else UNSURE}",
+        f"Confidence: {prediction.confidence:.2%}",
     ]
-    if others := ", ".join(f"{name} {chance:.2%}" for name, chance in answer.top[sure:]):
+    if others := ", ".join(f"{name} {chance:.2%}" for name, chance in prediction.top[sure:]):
         parts.append(f"{'Then' if sure else 'Likeliest'}: {others}")
     return f"{path}  {' | '.join(parts)}"
 
 
-def _row(path: str, answer: Any) -> dict[str, Any]:
-    label = UNSURE if answer.label is None else answer.label
-    row = {"path": path, "prediction": label, "confidence": round(answer.confidence, 6)}
-    for rank, (name, chance) in enumerate(answer.top[1:], 2):
+def _row(answer: "Answer") -> dict[str, Any]:
+    path, prediction, problem = answer
+    if prediction is None:
+        return {"path": path, "prediction": UNREADABLE, "confidence": None, "error": problem}
+    label = UNSURE if prediction.label is None else prediction.label
+    row = {"path": path, "prediction": label, "confidence": round(prediction.confidence, 6)}
+    for rank, (name, chance) in enumerate(prediction.top[1:], 2):
         row |= {f"prediction_{rank}": name, f"confidence_{rank}": round(chance, 6)}
     return row
+
+
+def _print_csv(rows: list[dict[str, Any]]) -> None:
+    """The `error` column comes last, and only if some row has one."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    columns = sorted(names, key=lambda name: name == "error")
+    values = (map(row.get, columns) for row in rows)
+    cells = ([f"{v:.6f}" if isinstance(v, float) else v for v in row] for row in values)
+    sys.stdout.write(csv_text(columns, cells))

@@ -11,7 +11,7 @@ import numpy as np
 
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
-from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.inference.saved_model import SavedModel, Unfinished
 from cifar_jax.inference.views import VIEWS
 
 WEIGHTS, PREPROCESSING = "weights.npz", "preprocessing.npz"
@@ -61,7 +61,15 @@ def read(folder: Path) -> SavedModel:
         weights,
         trained_on=np.zeros(0, np.uint64),
         stablehlo={},
+        unfinished=_unfinished(config),
     )
+
+
+def _unfinished(config: dict[str, Any]) -> Unfinished | None:
+    match config.get("unfinished"):
+        case {"best_epoch": int(best), "planned_epochs": int(planned)}:
+            return Unfinished(best, planned)
+    return None
 
 
 def statistics(folder: Path, shape: tuple[int, int, int]) -> dict[str, np.ndarray]:

@@ -3,19 +3,41 @@
 import hashlib
 import io
 import json
+import re
+import shlex
 import zipfile
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 
+from cifar_jax.console import notice
 from cifar_jax.errors import InputError
-from cifar_jax.files import read_json, write_bytes, write_json
+from cifar_jax.files import read_json, write_bytes, write_json, writing
 from cifar_jax.run import FORMAT_VERSION, Run, check_format
 
 WEIGHTS, TRAINED_ON = "weights.safetensors", "trained_on.npy"
+WEIGHTS_NAMES = re.compile(r"weights(-epoch-\d+)?\.safetensors")
+
+
+class DamagedModel(InputError):
+    """A file of the model is missing, or is not the one that was saved."""
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """Marks the best model so far of a run that is still training, or was stopped."""
+
+    best_epoch: int
+    planned_epochs: int
+
+    def __str__(self) -> str:
+        return (
+            f"unfinished: this is the best model so far, from epoch {self.best_epoch} of "
+            f"{self.planned_epochs}"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +51,18 @@ class SavedModel:
     weights: dict[str, np.ndarray]
     trained_on: np.ndarray  # the content hashes of every image that these weights have seen
     stablehlo: dict[str, bytes]  # the forward pass of a user's own network; else empty
+    unfinished: Unfinished | None = None
+
+    @property
+    def unfinished_mark(self) -> dict[str, Any]:
+        """The `unfinished` field for any result of this model. A finished model adds none."""
+        return {"unfinished": asdict(self.unfinished)} if self.unfinished else {}
 
     @property
     def description(self) -> dict[str, Any]:
         """What a program elsewhere must know besides the weights."""
         names = ("classes", "image_shape", "resize", "views", "temperature")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in names} | self.unfinished_mark
 
     @property
     def computation(self) -> object:
@@ -47,28 +75,51 @@ class SavedModel:
         )
 
     def save(self, folder: Path) -> None:
+        """Write the folder. A reader, or a kill, meets the earlier model or this one, never a mix.
+
+        For that, each epoch's weights have a name of their own, and model.json changes over last.
+        """
+        epoch = self.unfinished and self.unfinished.best_epoch
+        weights_name = f"weights-epoch-{epoch}.safetensors" if epoch else WEIGHTS
         hashes = io.BytesIO()
         np.save(hashes, self.trained_on, allow_pickle=False)
         weights = {path: np.asarray(value, order="C") for path, value in self.weights.items()}
-        files = {WEIGHTS: safetensors.numpy.save(weights), TRAINED_ON: hashes.getvalue()}
+        files = {weights_name: safetensors.numpy.save(weights), TRAINED_ON: hashes.getvalue()}
         files |= {f"{name}.stablehlo": content for name, content in self.stablehlo.items()}
         for name, content in files.items():
             write_bytes(folder / name, content)
         described = self.description | {"network": self.network}
         digests = {name: _digest(content) for name, content in files.items()}
-        # Last, so that a folder with this file is whole.
         write_json(
             folder / "model.json",
             {"format_version": FORMAT_VERSION, **described, "sha256": digests},
         )
+        with writing(folder / weights_name):
+            for file in list(folder.iterdir()):
+                if WEIGHTS_NAMES.fullmatch(file.name) and file.name != weights_name:
+                    file.unlink()
 
     @classmethod
     def find(cls, path: Path) -> "SavedModel":
-        """The model of a run, a `model` folder, a bundle or a folder of exchange files."""
+        """The model of a run, a `model` folder, a bundle or a folder of exchange files.
+
+        An unfinished one comes with a notice. If there is no whole model, `InputError` says how to
+        get one.
+        """
+        model = cls._find(path)
+        if model.unfinished:
+            notice(f"{path} is {model.unfinished}")
+        return model
+
+    @classmethod
+    def _find(cls, path: Path) -> "SavedModel":
         root = as_folder(path)
         for folder in (Run(root).model, root):
             if (folder / "model.json").is_file():
-                return cls.load(folder)
+                try:
+                    return cls.load(folder)
+                except DamagedModel as error:
+                    raise DamagedModel(f"{error}; {_remedy(Run(folder.parent))}") from error
 
         from cifar_jax.inference import exchange  # which builds on this module
 
@@ -76,18 +127,31 @@ class SavedModel:
             return exchange.read(root)
         if path.is_file():
             raise InputError(f"{path} holds no model; give a zip from `export --format=bundle`")
-        Run.open(root)
-        raise InputError(f"{root} has no model yet; let `train` finish, or run it again to resume")
+        run = Run.open(root)
+        if run.metrics.exists() or any(run.checkpoints.glob("[0-9]*")):
+            raise InputError(f"{root} has no model; {_remedy(run)}")
+        raise InputError(f"{root} has no model yet; let `train` save an epoch, or run it again")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        path = folder / "model.json"
-        described = read_json(path)
+        """Read a `model` folder. Raises `DamagedModel` unless it is whole."""
+        described = _described(folder)
+        while True:
+            try:
+                return cls._from_files(folder, described)
+            except DamagedModel:
+                before, described = described, _described(folder)
+                if described == before:  # otherwise training has just saved a better epoch
+                    raise
+
+    @classmethod
+    def _from_files(cls, folder: Path, described: Any) -> Self:
         try:
-            check_format(described["format_version"], path)
+            check_format(described["format_version"], folder / "model.json")
             files = {
                 name: _read(folder, name, digest) for name, digest in described["sha256"].items()
             }
+            weights_name = next(filter(WEIGHTS_NAMES.fullmatch, files), WEIGHTS)
             height, width, channels = described["image_shape"]
             return cls(
                 tuple(described["classes"]),
@@ -96,12 +160,21 @@ class SavedModel:
                 described["network"],
                 described["views"],
                 described["temperature"],
-                safetensors.numpy.load(files.pop(WEIGHTS)),
+                safetensors.numpy.load(files.pop(weights_name)),
                 np.load(io.BytesIO(files.pop(TRAINED_ON)), allow_pickle=False),
                 {name.removesuffix(".stablehlo"): content for name, content in files.items()},
+                Unfinished(**described["unfinished"]) if "unfinished" in described else None,
             )
-        except (KeyError, TypeError, OSError) as error:
-            raise InputError(f"{folder} is not a whole model ({error!r}); copy it again") from error
+        except (KeyError, TypeError, AttributeError, OSError) as error:
+            raise DamagedModel(f"{folder} is not a whole model ({error!r})") from error
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether the folder holds a finished model, with every file as it was saved."""
+    try:
+        return SavedModel.load(folder).unfinished is None
+    except DamagedModel:
+        return False
 
 
 def as_folder(path: Path) -> Path:
@@ -117,6 +190,21 @@ def as_folder(path: Path) -> Path:
     return tops[0] if len(tops) == 1 and tops[0].is_dir() else folder  # zipped again by hand
 
 
+def _described(folder: Path) -> Any:
+    try:
+        return read_json(folder / "model.json")
+    except InputError as error:
+        raise DamagedModel(str(error)) from error
+
+
+def _remedy(run: Run) -> str:
+    """How to get back the model of what may be a run."""
+    if not any(run.checkpoints.glob("[0-9]*")):
+        return "copy it again, or train in a new --workdir"
+    words = ["cifar-jax", "train", f"--config={run.config}", f"--workdir={run.root}"]
+    return f"`{shlex.join(words)}` makes it from the checkpoints"
+
+
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -125,5 +213,5 @@ def _read(folder: Path, name: str, digest: str) -> bytes:
     path = folder / Path(name).name
     content = path.read_bytes()
     if _digest(content) != digest:
-        raise InputError(f"{path} is damaged: it is not the file that was saved; copy it again")
+        raise DamagedModel(f"{path} is damaged: it is not the file that was saved")
     return content

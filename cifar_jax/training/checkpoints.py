@@ -2,16 +2,21 @@
 
 import dataclasses
 import logging
+import os
+import re
+import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 from urllib.parse import quote
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from orbax.checkpoint._src.serialization import tensorstore_utils
 
 from cifar_jax.console import notice
 from cifar_jax.errors import CifarJaxError
@@ -21,6 +26,9 @@ from cifar_jax.training.state import TrainState
 
 LATEST = 2
 ALONE = ocp.options.MultiprocessingOptions(active_processes={0})  # the leader waits for no other
+STEP_FOLDER = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
+# TensorStore's default is `flock`, which some network file systems lack. Lock files work on all.
+LOCK_FILES = {"file_io_locking": {"mode": "lockfile"}}
 
 
 class Snapshot(NamedTuple):
@@ -47,25 +55,22 @@ class Checkpoints:
         self._policy = LatestAndBest()
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self._policy,
-            cleanup_tmp_directories=True,
             create=False,
             multiprocessing_options=ALONE,
         )
-        self._log_level = logging.getLogger("absl").level
-        logging.getLogger("absl").setLevel(logging.CRITICAL)  # failures reach us as exceptions
-        with self._writing():
+        with ExitStack() as stack, self._writing():
+            stack.enter_context(_orbax_settings())
             self._folder.mkdir(exist_ok=True)
+            self._remove_half_written()
             self._manager = ocp.CheckpointManager(self._folder, options=options)
+            self._settings = stack.pop_all()
 
     def __enter__(self) -> "Checkpoints":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        try:
-            with self._writing():
-                self._manager.close()  # it waits first
-        finally:
-            logging.getLogger("absl").setLevel(self._log_level)
+        with self._settings, self._writing():
+            self._manager.close()  # it waits first
 
     def wait(self) -> None:
         with self._writing():
@@ -108,6 +113,12 @@ class Checkpoints:
             )
         return None
 
+    def _remove_half_written(self) -> None:
+        """Orbax's own cleaning would delete any folder that a user has put here, too."""
+        for path in self._folder.iterdir():
+            if STEP_FOLDER.fullmatch(path.name) and ocp.utils.is_tmp_checkpoint(path):
+                shutil.rmtree(path)
+
     def _read(self, step: int, like: TrainState) -> Snapshot:
         shapes = {"state": like, "best": like.variables}
         template = _packed(shapes)
@@ -124,8 +135,32 @@ class Checkpoints:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            cause = str(error).split("[")[0][:200]
-            raise CifarJaxError(f"cannot save a checkpoint in {self._folder}: {cause}") from error
+            raise CifarJaxError(
+                f"cannot save a checkpoint in {self._folder}: {_cause(error)}"
+            ) from error
+
+
+@contextmanager
+def _orbax_settings() -> Iterator[None]:
+    """Silence Orbax's log, since failures reach us as exceptions, and have it use lock files.
+
+    Orbax has no option for the locks, so its defaults for TensorStore are changed meanwhile.
+    """
+    logger = logging.getLogger("absl")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with mock.patch.dict(tensorstore_utils._DEFAULT_OCDBT_TS_CONTEXT, LOCK_FILES):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
+def _cause(error: Exception) -> str:
+    """The system's own words, such as "No space left on device", if the error has its number."""
+    if found := re.search(r"(?:Errno |OS error |os_error_code=')(\d+)", str(error)):
+        return os.strerror(int(found[1]))
+    return str(error)[:200]
 
 
 def _packed(trees: dict[str, Any]) -> dict[str, np.ndarray]:

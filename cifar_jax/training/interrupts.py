@@ -2,16 +2,18 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
 @contextmanager
-def stop_requests() -> Iterator[threading.Event]:
+def stop_requests(
+    signals: Sequence[int] = (signal.SIGINT, signal.SIGTERM),
+) -> Iterator[threading.Event]:
     """A second signal acts at once, as it would have without this."""
     requested = threading.Event()
     in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    numbers = signals if in_main_thread else ()
     previous = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
 
     def restore() -> None:
@@ -28,3 +30,12 @@ def stop_requests() -> Iterator[threading.Event]:
         yield requested
     finally:
         restore()
+
+
+@contextmanager
+def postponing_ctrl_c() -> Iterator[None]:
+    """Ctrl-C acts once the block has ended. jaxlib crashes if its loading is cut short."""
+    with stop_requests([signal.SIGINT]) as requested:
+        yield
+    if requested.is_set():
+        signal.raise_signal(signal.SIGINT)

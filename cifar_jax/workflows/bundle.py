@@ -15,7 +15,7 @@ from cifar_jax.errors import InputError
 from cifar_jax.files import csv_text, read_json, write_bytes, write_json, write_text
 from cifar_jax.inference.classifier import Classifier, load
 from cifar_jax.inference.export.checking import Reloaded
-from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.inference.saved_model import SavedModel, Unfinished
 from cifar_jax.reports.blocks import Document
 from cifar_jax.reports.build import compose
 from cifar_jax.reports.card import card
@@ -35,25 +35,48 @@ def write_bundle(classifier: Classifier, path: Path, run: Run, with_pictures: bo
     """Each file is written anew or copied by name, so nothing else in the run can slip in."""
     if not run.identity.is_file():
         raise InputError(f"a bundle is made from a whole run, and {run.root} is not; give the run")
-    private = replace(Facts.read(run), earlier_starts=tuple(_earlier_starts(run)))
-    facts = shareable(private)
-    report = compose(facts)
-    if not with_pictures:
-        report = _without_own_pictures(report, private)
     with tempfile.TemporaryDirectory() as scratch:
         copy = Run(Path(scratch))
         classifier.model.save(copy.model)
-        _write_records(run, copy, facts)
-        _write_report(report, copy)
         has_source = bool(classifier.model.stablehlo) and _copy_source(run, copy)
-        page = card(report, facts, classifier.model.description, has_source)
-        write_text(copy.root / CARD, to_markdown(page, copy.figures.name)[0])
+        if classifier.model.unfinished:
+            _describe_unfinished(run, copy, classifier.model.unfinished)
+        else:
+            _describe(run, copy, classifier.model, has_source, with_pictures)
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for file in sorted(filter(Path.is_file, copy.root.rglob("*"))):
                 archive.write(file, file.relative_to(copy.root))
     with tempfile.TemporaryDirectory() as scratch:  # `load(path)` would leave a copy in the cache
         shutil.unpack_archive(path, scratch, "zip")
         return load(scratch).probabilities
+
+
+def _describe(
+    run: Run, copy: Run, model: SavedModel, has_source: bool, with_pictures: bool
+) -> None:
+    """Write the records, the report and the model card."""
+    private = replace(Facts.read(run), earlier_starts=tuple(_earlier_starts(run)))
+    facts = shareable(private)
+    report = compose(facts)
+    if not with_pictures:
+        report = _without_own_pictures(report, private)
+    _write_records(run, copy, facts)
+    _write_report(report, copy)
+    page = card(report, facts, model.description, has_source)
+    write_text(copy.root / CARD, to_markdown(page, copy.figures.name)[0])
+
+
+def _describe_unfinished(run: Run, copy: Run, unfinished: Unfinished) -> None:
+    """There are no metrics yet, and so no report: only how the model was made."""
+    for name in (run.config.name, run.data.name, run.environment.name):
+        write_json(copy.root / name, without_paths(read_json(run.root / name)))
+    shutil.copyfile(run.history, copy.history)
+    write_text(
+        copy.root / CARD,
+        f"# Model card\n\nThe run is {unfinished}. It has not been tested.\n\n"
+        "`model/model.json` lists its classes and its input. To use it, run "
+        "`cifar-jax predict BUNDLE PICTURES`.\n",
+    )
 
 
 def _without_own_pictures(report: Document, facts: Facts) -> Document:

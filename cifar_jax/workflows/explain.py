@@ -13,13 +13,14 @@ from cifar_jax.analysis import saliency
 from cifar_jax.console import notice, progress
 from cifar_jax.data.images.pictures import read_pictures
 from cifar_jax.errors import InputError
-from cifar_jax.files import read_json, write_bytes
+from cifar_jax.files import read_json
 from cifar_jax.inference.classifier import Classifier, load
 from cifar_jax.reports.findings import Finding
 from cifar_jax.reports.pictures import fitted, overlay, sheet
 from cifar_jax.reports.sections.diagnostics import explanation_pictures
 from cifar_jax.reports.wording import counted
 from cifar_jax.run import Run
+from cifar_jax.run.outputs import Output, can_write
 from cifar_jax.workflows.held_out import load_split
 from cifar_jax.workflows.report import add_to_report
 
@@ -32,16 +33,21 @@ def explain(
     run: str | os.PathLike[str],
     paths: Sequence[str | os.PathLike[str]] = (),
     class_name: str | None = None,
-    output: Path | None = None,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Explain the predicted class, or `class_name`. With no paths, of a sample of validation."""
+    """Draw where the model looked for the predicted class, or for `class_name`.
+
+    With no paths, a sample of validation is explained. Returns the picture's path and each map's
+    peak. Raises `InputError` if `output` exists and `overwrite` is not set.
+    """
     folder = Run.open(run)
+    page = Output.choose(output, _default_output(folder), overwrite)
     classifier = load(folder)
     classes = classifier.classes
     if class_name not in (None, *classes):
         raise InputError(f"the model has no class '{class_name}'; it has {', '.join(classes)}")
-    if output and (output.suffix.lower() != ".png" or output.exists()):
-        raise InputError(f"--output is {output}; give the name of a new file that ends in .png")
     rows, images = _read(classifier, paths) if paths else _sample(folder, classifier)
     passes = saliency.occlusion_passes(*classifier.image_shape[:2])
     notice(f"explaining {counted(len(images), 'image')}, with {passes} passes each")
@@ -61,11 +67,19 @@ def explain(
     # A report is passed on, and should not say where on this machine the files were.
     named = [row | {"path": Path(row["path"]).name} for row in rows] if paths else rows
     finding = Finding({"methods": list(maps), "images": named}, np.array(pictures))
-    output = output or folder.figures / "explain.png"
     tiles = [(picture.image, picture.title) for picture in explanation_pictures(finding)]
-    write_bytes(output, sheet(tiles, 6, SIDE))
+    page.write(sheet(tiles, 6, SIDE))
     add_to_report(folder, "explain", finding)
-    return {"picture": str(output), "methods": list(maps), "images": rows}
+    result = {"picture": str(page.path), "methods": list(maps), "images": rows}
+    return result | classifier.model.unfinished_mark
+
+
+def _default_output(run: Run) -> Path:
+    """In the run, unless that is read-only."""
+    inside = run.figures / "explain.png"
+    return (
+        inside if can_write(inside) else Path("runs", "explain", f"{run.root.resolve().name}.png")
+    )
 
 
 def heat_maps(classifier: Classifier, image: np.ndarray, target: int) -> dict[str, np.ndarray]:

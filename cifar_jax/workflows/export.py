@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cifar_jax.errors import InputError
-from cifar_jax.files import writing
+from cifar_jax.files import copy_together, writing
+from cifar_jax.inference import exchange
 from cifar_jax.inference.classifier import Classifier, load
 from cifar_jax.inference.export import checking
 from cifar_jax.inference.export.dense import write_npz, write_torch
 from cifar_jax.inference.export.extras import require_extra
-from cifar_jax.inference.export.onnx_file import write_onnx
-from cifar_jax.inference.export.whole_model import write_stablehlo
+from cifar_jax.inference.export.onnx_file import script_name, write_onnx
+from cifar_jax.inference.export.whole_model import description_name, write_stablehlo
 from cifar_jax.run import Run
+from cifar_jax.run.outputs import require_room
 from cifar_jax.workflows.bundle import write_bundle
-from cifar_jax.workflows.destination import deliver, require_room
 
 # Where `output` is a folder. The other formats are folders themselves.
 FILE_NAMES = {"onnx": "model.onnx", "stablehlo": "model.stablehlo", "bundle": "bundle.zip"}
@@ -36,7 +37,11 @@ def export(
     overwrite: bool = False,
     with_pictures: bool = False,
 ) -> Exported:
-    """`format` is `onnx`, `stablehlo`, `npz`, `torch` or `bundle`."""
+    """Write the model as `onnx`, `stablehlo`, `npz`, `torch` or `bundle`, and return the files.
+
+    Raises `InputError` if one of them exists and `overwrite` is not set, and `CifarJaxError` if the
+    export does not give the model's own probabilities. Nothing is written then.
+    """
     source = Run(Path(run).expanduser())
     writers: dict[str, Callable[[Classifier, Path], checking.Reloaded]] = {
         "onnx": write_onnx,
@@ -51,18 +56,36 @@ def export(
         raise InputError("only a bundle can hold pictures; leave out --with-pictures")
     require_extra(format)
     folder, name = _folder_and_name(os.fspath(output), format)
+    targets = [folder / file for file in sorted(_files_of(format, name))]
+    _require_room(targets, overwrite)
     classifier = load(source)
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         with writing(scratch / name):
             reloaded = writers[format](classifier, scratch / name)
-        files = sorted(scratch.iterdir())
-        targets = [folder / file.name for file in files]
-        require_room(targets, overwrite)
         difference = checking.difference(classifier, reloaded)
-        deliver(files, targets)
+        _require_room(targets, overwrite)  # again, since the work took a while
+        copy_together([scratch / target.name for target in targets], targets)
     return Exported(targets, difference)
+
+
+def _files_of(format: str, name: str) -> list[str]:
+    arrays = [exchange.CONFIG, exchange.PREPROCESSING, exchange.WEIGHTS]
+    return {
+        "onnx": [name, script_name(name)],
+        "stablehlo": [name, description_name(name)],
+        "npz": arrays,
+        "torch": [*arrays, exchange.STATE_DICT],
+        "bundle": [name],
+    }[format]
+
+
+def _require_room(targets: list[Path], overwrite: bool) -> None:
+    require_room(targets, overwrite)
+    weights, stale = (targets[0].with_name(n) for n in (exchange.WEIGHTS, exchange.STATE_DICT))
+    if weights in targets and weights.exists() and stale.exists() and stale not in targets:
+        raise InputError(f"{stale} would no longer match; use --format=torch, or another --output")
 
 
 def _folder_and_name(output: str, format: str) -> tuple[Path, str]:

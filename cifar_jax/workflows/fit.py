@@ -14,13 +14,15 @@ from cifar_jax.console import notice
 from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.devices import hosts
 from cifar_jax.errors import CifarJaxError
+from cifar_jax.files import read_json
 from cifar_jax.inference import stablehlo
 from cifar_jax.inference.classifier import Classifier
 from cifar_jax.inference.module_program import weights_of
 from cifar_jax.inference.program import Weights
 from cifar_jax.inference.runner import Runner
-from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.inference.saved_model import SavedModel, Unfinished
 from cifar_jax.run import Run
+from cifar_jax.training.checkpoints import Checkpoints, Snapshot
 from cifar_jax.training.engine import Engine
 from cifar_jax.training.history import History
 from cifar_jax.training.loop import Loop
@@ -63,13 +65,21 @@ def fit_network(setup: Setup, run: Run) -> Fitted:
     validate = functools.partial(validation_scores, runner, validation) if validation else None
     notice(f"{network.structure.parameters:,} parameters; {len(train):,} images; {engine.plan}")
 
-    with records_of(run, state) as records:
+    def save_best_so_far(snapshot: Snapshot) -> None:
+        mark = Unfinished(snapshot.history.best_epoch, engine.plan.epochs)
+        replace(model, weights=_best_weights(snapshot), unfinished=mark).save(run.model)
+
+    with records_of(run, state, save_best_so_far) as records:
         loop = Loop(engine, validate, records)
         earlier_seconds = loop.history.total_seconds
         loop.run(train)
         if loop.best is None:
             raise _divergence(config, loop.history)
         model, logits = replace(model, weights=weights_of(loop.best, state.statistics)), None
+        if loop.diverged:
+            model = replace(
+                model, unfinished=Unfinished(loop.history.best_epoch, engine.plan.epochs)
+            )
         if validation:
             logits = Classifier(model, runner).split_logits(validation)
             model = replace(model, temperature=fit_temperature(logits[0], validation.labels))
@@ -86,6 +96,34 @@ def fit_network(setup: Setup, run: Run) -> Fitted:
         validation,
         logits,
     )
+
+
+def remake_model(setup: Setup, run: Run) -> None:
+    """Write a finished run's `model/` again from its checkpoints. Nothing is trained or scored.
+
+    Raises `CifarJaxError` if no checkpoint holds the weights that metrics.json was measured with.
+    """
+    train = setup.dataset.splits["train"]
+    engine = Engine(
+        _decided(setup, train), setup.network.structure, train, len(setup.dataset.classes)
+    )
+    state = engine.initial_state(setup.given, setup.start.statistics)
+
+    def remake() -> None:
+        metrics = read_json(run.metrics)
+        with Checkpoints(run.checkpoints) as checkpoints:
+            snapshot = checkpoints.restore(state)
+        if snapshot is None or snapshot.history.best_epoch != metrics["best_epoch"]:
+            raise CifarJaxError(
+                f"{run.model} is missing or damaged, and no checkpoint holds its weights; restore "
+                "it from a copy, or train again in a new --workdir"
+            )
+        model = _untrained_model(setup, metrics["views"], state)
+        weights = _best_weights(snapshot)
+        replace(model, weights=weights, temperature=metrics["temperature"]).save(run.model)
+        notice(f"{run.model} was missing or damaged, and is made again from the checkpoints")
+
+    hosts.on_leader(remake)
 
 
 def _runner(setup: Setup, model: SavedModel) -> Runner:
@@ -129,6 +167,10 @@ def _untrained_model(setup: Setup, views: str, state: TrainState) -> SavedModel:
 
 def _weights(state: TrainState) -> Weights:
     return weights_of(state.variables, state.statistics)
+
+
+def _best_weights(snapshot: Snapshot) -> Weights:
+    return weights_of(snapshot.best, snapshot.state.statistics)
 
 
 def _decided(setup: Setup, train: Split) -> ConfigDict:

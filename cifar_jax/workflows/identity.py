@@ -4,15 +4,16 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from cifar_jax.config import ConfigDict, default_config, flatten, get_config
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, remove_scratch, write_json
 from cifar_jax.locking import held
-from cifar_jax.run import FORMAT_VERSION, Run, check_format, require_own_folder
+from cifar_jax.run import FORMAT_VERSION, Run, check_format
+from cifar_jax.run.workdir import require_run_folder
 
 if TYPE_CHECKING:  # `compare` reads identities, and never waits for JAX
     from cifar_jax.workflows.setup import Setup
@@ -24,6 +25,7 @@ NO_PART = ("name", "train.checkpoint_seconds", "grade.")  # keys that change no 
 class Identity:
     config: dict[str, Any]  # as in config.json
     inputs: dict[str, str | None]  # a fingerprint of each thing that the config points to
+    source: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each file for source/
 
     @classmethod
     def of(cls, config: ConfigDict, setup: "Setup") -> Self:
@@ -35,7 +37,9 @@ class Identity:
         }
         if config.data.label_file:  # with folds, no one split's fingerprint stands for it
             inputs["the label file"] = setup.dataset.facts["label_file_sha256"]
-        return cls(as_json(config), inputs)
+        files = setup.network.source_files
+        source = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        return cls(as_json(config), inputs, source)
 
     @classmethod
     def read(cls, run: Run) -> Self:
@@ -74,12 +78,12 @@ class Identity:
 @contextmanager
 def claimed(run: Run, identity: Identity) -> Iterator[None]:
     """Hold the folder for this run alone."""
-    require_own_folder(run.identity)
+    require_run_folder(run.root)
     with held(run.root):
         if not _has_trained(run):  # so a config that failed at once can be mended in place
-            for stale in (run.data, *run.source.glob("*.py")):
-                stale.unlink(missing_ok=True)
-            write_json(run.identity, {"format_version": FORMAT_VERSION, "inputs": identity.inputs})
+            _remove_earlier_attempt(run)
+            record = {"inputs": identity.inputs, "source": identity.source}
+            write_json(run.identity, {"format_version": FORMAT_VERSION, **record})
             write_json(run.config, identity.config)
         elif changes := identity.changes_since(earlier := Identity.read(run)):
             raise InputError(
@@ -90,6 +94,17 @@ def claimed(run: Run, identity: Identity) -> Iterator[None]:
         if not run.report.exists():
             remove_scratch(run.root)
         yield
+
+
+def _remove_earlier_attempt(run: Run) -> None:
+    """In source/, only the files that run.json lists go, and only if nobody has edited them."""
+    run.data.unlink(missing_ok=True)
+    written = read_json(run.identity).get("source", {}) if run.identity.exists() else {}
+    for file in list(run.source.rglob("*")):
+        if recorded := written.get(file.relative_to(run.source).as_posix()):
+            with suppress(OSError):
+                if hashlib.sha256(file.read_bytes()).hexdigest() == recorded:
+                    file.unlink()
 
 
 def _has_trained(run: Run) -> bool:

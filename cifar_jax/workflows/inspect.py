@@ -14,25 +14,31 @@ from cifar_jax.data.augment.symmetry import mirror_is_safe
 from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.devices.hardware import on_accelerator
-from cifar_jax.files import write_bytes
 from cifar_jax.reports.pictures import sheet
+from cifar_jax.run.outputs import Output
 
 COLUMNS = 10
 MAX_CLASSES_SHOWN = 30
 AUGMENTED_ROWS = 4
 
 
-def inspect(config: ConfigDict, output: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-    """Counts and faults of `config.data.source`. The contact sheet is written to `output`."""
+def inspect(
+    config: ConfigDict, output: str | os.PathLike[str] | None = None, *, overwrite: bool = False
+) -> dict[str, Any]:
+    """Return the counts and faults of `config.data.source`, and draw a contact sheet.
+
+    The sheet goes to `output`, a PNG, or else under `runs/inspect/`. Raises `InputError` if the
+    source cannot be read, or if `output` exists and `overwrite` is not set.
+    """
     config = checked(config)
+    name = re.sub(r"\W", "_", Path(config.data.source).resolve().name)
+    picture = Output.choose(output, Path("runs", "inspect", f"{name}.png"), overwrite)
     dataset = load_dataset(config.data, on_accelerator(), strict=False)
     train = dataset.splits["train"]
     may_mirror = mirror_is_safe(train)
 
-    name = re.sub(r"\W", "_", Path(config.data.source).resolve().name)
-    output = Path(output or Path("runs", "inspect", f"{name}.png"))
     tiles = _samples(dataset, config.seed) + _augmented(train, config, may_mirror)
-    write_bytes(output, sheet(tiles, COLUMNS))
+    picture.write(sheet(tiles, COLUMNS))
     return {
         "source": config.data.source,
         "classes": list(dataset.classes),
@@ -41,7 +47,7 @@ def inspect(config: ConfigDict, output: str | os.PathLike[str] | None = None) ->
         "splits": {name: _counts(split, dataset.classes) for name, split in dataset.splits.items()},
         **dataset.facts,
         "mirror_is_safe": may_mirror,
-        "contact_sheet": str(output),
+        "contact_sheet": str(picture.path),
     }
 
 

@@ -1,18 +1,32 @@
 """`predict`: classify files, folders and archives, and give each answer as soon as it is known."""
 
-import os
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from cifar_jax.data.images.pictures import read_pictures
-from cifar_jax.inference.classifier import Prediction, load
+import numpy as np
+
+from cifar_jax.data.images.pictures import decoded_pictures
+from cifar_jax.inference.classifier import Classifier, Prediction
 
 BATCHES = 4  # decoded at a time
 
 
+class Answer(NamedTuple):
+    """A picture's prediction, or the reason why it could not be read."""
+
+    path: str
+    prediction: Prediction | None
+    problem: str
+
+
 def predict(
-    run: str | os.PathLike[str], paths: Sequence[str], top_k: int = 1, threshold: float = 0.0
-) -> Iterator[tuple[str, Prediction]]:
-    classifier = load(run)
-    size = BATCHES * classifier.runner.batch_size
-    for names, images in read_pictures(paths, classifier.image_shape, classifier.resize, size):
-        yield from zip(names, classifier.predict(images, top_k, threshold), strict=True)
+    classifier: Classifier, paths: Sequence[str], top_k: int = 1, threshold: float = 0.0
+) -> Iterator[Answer]:
+    """Yield an answer for every picture, in order. An unreadable one does not stop the others."""
+    pictures = decoded_pictures(paths, classifier.image_shape, classifier.resize)
+    while batch := list(itertools.islice(pictures, BATCHES * classifier.runner.batch_size)):
+        images = [picture.pixels for picture in batch if picture.pixels is not None]
+        predictions = iter(classifier.predict(np.stack(images), top_k, threshold) if images else ())
+        for name, pixels, problem in batch:
+            yield Answer(name, None if pixels is None else next(predictions), problem)

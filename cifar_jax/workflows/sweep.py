@@ -16,7 +16,9 @@ from cifar_jax.files import read_json, write_json, write_text
 from cifar_jax.locking import Busy
 from cifar_jax.reports.build import build_report
 from cifar_jax.reports.comparison import Comparison
+from cifar_jax.reports.html import to_html
 from cifar_jax.run import Run
+from cifar_jax.run.workdir import require_sweep_folder
 from cifar_jax.workflows.compare import compare
 from cifar_jax.workflows.evaluate import evaluate
 from cifar_jax.workflows.identity import Identity, digest
@@ -48,6 +50,8 @@ def sweep(
         raise InputError(f"test is {test!r}; it must be winner, all or none")
     if not 0 <= shard[0] < shard[1]:
         raise InputError(f"there is no shard {shard[0]}/{shard[1]}; I/N needs I from 0 to N - 1")
+    if workdir:
+        require_sweep_folder(Path(workdir).expanduser())
     with without_repeats():
         trials = _planned(search.configs(config), memo)
         identities = [trial.identity for trial in trials]
@@ -125,6 +129,6 @@ def _concluded(folder: SweepFolder, test: str, against: str) -> Comparison:
     for row in comparison.rows:
         if scores := by_run.get(row["runs"][0]):
             row["test"] = {name: scores[name] for name in TEST_FIGURES}
-    comparison.save(folder.root / "comparison.html")
+    write_text(folder.root / "comparison.html", to_html(comparison.document()))
     write_json(folder.root / "comparison.json", comparison.as_json())
     return comparison

@@ -10,7 +10,8 @@ from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, write_json
 from cifar_jax.reports.wording import plain
-from cifar_jax.run import SWEEP_FILE, Run, require_own_folder
+from cifar_jax.run import SWEEP_FILE, Run
+from cifar_jax.run.workdir import require_sweep_folder
 from cifar_jax.workflows.identity import Identity
 from cifar_jax.workflows.repeats import differing, setting_of
 
@@ -29,7 +30,7 @@ class SweepFolder:
             identity.folder_name: {key: setting[key] for key in keys if key in setting}
             for identity, setting in zip(identities, settings, strict=True)
         }
-        require_own_folder(root / SWEEP_FILE)
+        require_sweep_folder(root)
         earlier = cls.read(root).trials if (root / SWEEP_FILE).exists() else {}
         if others := earlier.keys() - trials.keys():
             notice(f"earlier trials that stay in {root}, but not in its result: {len(others)}")

@@ -17,11 +17,13 @@ from cifar_jax.devices import hosts
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import CifarJaxError, InputError
 from cifar_jax.files import read_json
+from cifar_jax.inference.saved_model import is_whole
 from cifar_jax.reports.build import build_report
 from cifar_jax.reports.html import framed
 from cifar_jax.run import Run
+from cifar_jax.run.workdir import require_run_folder
 from cifar_jax.workflows.assess import assess
-from cifar_jax.workflows.fit import fit_network
+from cifar_jax.workflows.fit import fit_network, remake_model
 from cifar_jax.workflows.identity import Identity, claimed
 from cifar_jax.workflows.memo import Memo
 from cifar_jax.workflows.provenance import record_provenance
@@ -48,6 +50,8 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> 
     with hosts.as_one():
         with hosts.failing_together():
             config = checked(config)
+            if workdir and hosts.is_leader():
+                require_run_folder(Path(workdir).expanduser())
             setup = set_up(config, Memo())
         identity = Identity.of(config, setup)
         if len(set(hosts.exchange(identity.digest))) > 1:
@@ -65,6 +69,8 @@ def finish(
         hosts.on_leader(lambda: stack.enter_context(claimed(run, identity)))
         if hosts.on_leader(run.metrics.exists):
             notice("this run is finished already")
+            if not hosts.on_leader(lambda: is_whole(run.model)):
+                remake_model(_at_recorded_size(setup, run), run)
         else:
             setup = _at_recorded_size(setup, run)
             hosts.on_leader(lambda: record_provenance(setup, run))

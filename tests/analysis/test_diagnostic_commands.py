@@ -111,7 +111,7 @@ def test_explain_takes_a_file_and_a_class_and_keeps_its_folder_private(shortcut,
     )
     assert "green.png" in report_text(shortcut)
     assert str(tmp_path) not in (shortcut / "report.html").read_text("utf-8")
-    with pytest.raises(InputError, match="a new file"):
+    with pytest.raises(InputError, match="exists already"):
         explain(shortcut, [picture], output=picture)
 
 

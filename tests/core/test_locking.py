@@ -2,7 +2,10 @@
 
 import errno
 import os
+import shutil
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import ExitStack
 
@@ -14,6 +17,28 @@ from cifar_jax import locking
 from cifar_jax.errors import InputError
 
 ELSEWHERE = "process 7 on another-node"
+NO_LOCKS = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+int flock(int file, int how) { errno = ENOLCK; return -1; }
+int fcntl(int file, int command, void *argument) {
+    if (command == 6 || command == 7 || command == 37 || command == 38)  /* F_SETLK and its kin */
+        return flock(file, 0);
+    return ((int (*)(int, int, void *))dlsym(RTLD_NEXT, "fcntl"))(file, command, argument);
+}
+int fcntl64(int file, int command, void *argument) { return fcntl(file, command, argument); }
+"""
+SAVE_AND_RESTORE = """
+import pathlib, jax, numpy, optax
+from cifar_jax.training import checkpoints, history, state
+weights = {"params": {"w": numpy.arange(3.0)}}
+saved = state.new_state(weights, {}, jax.random.key(0), optax.sgd(1), False)
+with checkpoints.Checkpoints(pathlib.Path("checkpoints")) as folder:
+    folder.save(checkpoints.Snapshot(saved, history.History(step=5), weights))
+    folder.wait()
+    assert folder.restore(saved).best["params"]["w"].tolist() == [0, 1, 2]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +55,16 @@ def folder(request, tmp_path, monkeypatch):
     if request.param == "without":
         monkeypatch.setattr(filelock.FileLock, "acquire", unsupported)
     return tmp_path
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+def test_checkpoints_are_saved_where_the_system_refuses_every_lock(tmp_path):
+    (tmp_path / "no_locks.c").write_text(NO_LOCKS)
+    subprocess.run(["cc", "-shared", "-fPIC", "no_locks.c", "-ldl"], cwd=tmp_path, check=True)
+    environment = os.environ | {"LD_PRELOAD": str(tmp_path / "a.out")}
+    subprocess.run(
+        [sys.executable, "-c", SAVE_AND_RESTORE], cwd=tmp_path, env=environment, check=True
+    )
 
 
 def test_a_second_trainer_is_told_who_holds_the_folder(tiny, folder):

@@ -2,24 +2,30 @@
 
 import io
 import json
+import shlex
 import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 from jax.sharding import Mesh
+from PIL import Image
 from stepping import simulated_devices
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from test_training import history, weights
 
 import cifar_jax
 from cifar_jax import locking
+from cifar_jax.cli import main
 from cifar_jax.devices.placement import AXIS, Placement
 from cifar_jax.errors import CifarJaxError
+from cifar_jax.inference import saved_model
+from cifar_jax.inference.classifier import Classifier
 from cifar_jax.training import engine
 
 
@@ -149,12 +155,93 @@ def test_a_full_disk_names_the_path_and_loses_nothing(config, unbroken, tmp_path
         patch.setattr(engine.Engine, "advance", fill_the_disk)
         patch.setattr(sys, "stderr", io.StringIO())  # pytest's own is a file
         try:
-            with pytest.raises(CifarJaxError, match="cannot save a checkpoint") as failure:
+            with pytest.raises(CifarJaxError, match=r": File too large$") as failure:
                 cifar_jax.train(config, tmp_path)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert failure.value.exit_status == 1 and str(tmp_path) in str(failure.value)
     assert_same(cifar_jax.train(config, tmp_path), unbroken)
+
+
+def test_a_stopped_run_gives_its_best_model_so_far(
+    config, unbroken, blobs, tmp_path, monkeypatch, capsys
+):
+    run, images = tmp_path / "run", blobs(5)[0]
+    train_until(config, run, 6 * unbroken.metrics["epochs"] - 3, monkeypatch)
+    mark = {"best_epoch": unbroken.metrics["best_epoch"], "planned_epochs": 30}
+    expected = cifar_jax.load(unbroken).logits(images)  # its best epoch was past by then
+    capsys.readouterr()
+
+    bundle = cifar_jax.export(run, "bundle", tmp_path).files[0]
+    assert "unfinished" in capsys.readouterr().err
+    for place in (run, run / "model", bundle):
+        np.testing.assert_array_equal(cifar_jax.load(place).logits(images), expected)
+        assert (
+            f"best model so far, from epoch {mark['best_epoch']} of 30" in capsys.readouterr().err
+        )
+    Image.fromarray(images[0]).save(tmp_path / "one.png")
+    assert main(["predict", str(run), str(tmp_path / "one.png"), "--format=json"]) == 0
+    assert json.loads(capsys.readouterr().out)[0]["unfinished"] == mark
+    assert cifar_jax.evaluate(run)["accuracy"] == unbroken.metrics["validation"]["accuracy"]
+
+    assert_same(cifar_jax.train(config, run), unbroken)
+    assert model_files(run) == model_files(unbroken.workdir)
+
+
+def model_files(run):
+    return {path.name: path.read_bytes() for path in (run / "model").iterdir()}
+
+
+def test_a_reader_follows_a_model_that_training_replaces(tiny_run, tmp_path, monkeypatch):
+    model = cifar_jax.load(tiny_run).model
+    first, second = (replace(model, unfinished=saved_model.Unfinished(n, 9)) for n in (1, 2))
+    first.save(tmp_path)
+    read = saved_model._read
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(saved_model, "_read", read)
+        second.save(tmp_path)
+        return read(*arguments)
+
+    monkeypatch.setattr(saved_model, "_read", overtaken)
+    assert saved_model.SavedModel.load(tmp_path).unfinished.best_epoch == 2
+
+
+@pytest.mark.parametrize("loss", ["folder", "weights.safetensors", "model.json"])
+def test_a_lost_model_is_made_again_by_the_advised_command(
+    loss, unbroken, tmp_path, monkeypatch, capsys
+):
+    run = shutil.copytree(unbroken.workdir, tmp_path / "my run")
+    shutil.rmtree(run / "model") if loss == "folder" else (run / "model" / loss).write_text("[")
+    assert main(["predict", str(run), "any.png"]) == 2
+    advice = shlex.split(capsys.readouterr().err.split("`")[1])
+    monkeypatch.delattr(engine.Engine, "advance")
+    monkeypatch.delattr(Classifier, "split_logits")
+    assert main(advice[1:]) == 0
+    assert model_files(run) == model_files(unbroken.workdir)
+    assert (run / "metrics.json").read_bytes() == (unbroken.workdir / "metrics.json").read_bytes()
+
+
+def test_but_never_from_other_weights_than_were_scored(config, unbroken, tmp_path):
+    run = shutil.copytree(unbroken.workdir, tmp_path / "run")
+    for name in ("model", "checkpoints"):
+        shutil.rmtree(run / name)
+    with pytest.raises(CifarJaxError, match="no checkpoint holds its weights"):
+        cifar_jax.train(config, run)
+    assert not (run / "model").exists()
+
+
+def test_resuming_removes_half_written_checkpoints_and_none_of_the_users_files(
+    config, unbroken, tmp_path, monkeypatch
+):
+    train_until(config, tmp_path, 9, monkeypatch)
+    names = ["checkpoints/kept/notes.txt", "model/notes.txt", "source/mine.py", ".my-draft.partial"]
+    for name in [*names, "checkpoints/12/state/half"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("mine")
+    assert_same(cifar_jax.train(config, tmp_path), unbroken)
+    assert [(tmp_path / name).read_text() for name in names] == ["mine"] * 4
+    assert not (tmp_path / "checkpoints/12/state/half").exists()
 
 
 def test_predict_reads_a_busy_run_and_cleans_nothing_up(unbroken, blobs, tmp_path):

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -61,4 +62,11 @@ class Shell:
 def shell(tmp_path):
     if not hasattr(os, "sched_getaffinity"):
         pytest.skip("the launch scripts are for Linux")
-    return Shell(tmp_path)
+    # Under `&` or `nohup` these are ignored, children inherit that, and bash then cannot trap them.
+    # A signal that we handle, if only by doing nothing, is back at its default in a child.
+    ignored = [n for n in (signal.SIGINT, signal.SIGHUP) if signal.getsignal(n) is signal.SIG_IGN]
+    for number in ignored:
+        signal.signal(number, lambda *_: None)
+    yield Shell(tmp_path)
+    for number in ignored:
+        signal.signal(number, signal.SIG_IGN)

@@ -23,7 +23,31 @@ JOB_BYTES = 1 << 20  # of files, and so a few milliseconds of work
 class Found(NamedTuple):
     name: str
     picture: str | bytes
-    named_directly: bool = False
+    problem: str = ""  # why a folder or an archive could not be read to its end
+
+
+class Decoded(NamedTuple):
+    """A picture's uint8 pixels, or the reason why it has none."""
+
+    name: str
+    pixels: np.ndarray | None
+    problem: str = ""
+
+
+def decoded_pictures(
+    paths: Sequence[str | os.PathLike[str]], image_shape: Sequence[int], resize: str
+) -> Iterator[Decoded]:
+    """Every picture in these files, folders and archives, in order, whether readable or not.
+
+    Raises `InputError` for a path that does not exist, or that holds no pictures.
+    """
+    for path in paths:
+        if not os.path.lexists(path):
+            raise InputError(f"{path} does not exist; give a picture, a folder or an archive")
+    found = itertools.chain.from_iterable(_find(os.fspath(path)) for path in paths)
+    work = partial(_decode_all, image_shape=image_shape, resize=resize)
+    for results in mapped(work, _jobs(found)):
+        yield from results
 
 
 def read_pictures(
@@ -32,13 +56,13 @@ def read_pictures(
     resize: str,
     batch_size: int,
 ) -> Iterator[tuple[list[str], np.ndarray]]:
-    """Names and uint8 images, `batch_size` at a time; the last batch may be smaller."""
-    for path in paths:
-        if not Path(path).exists():
-            raise InputError(f"{path} does not exist; give a picture, a folder or an archive")
-    found = itertools.chain.from_iterable(_find(os.fspath(path)) for path in paths)
-    work = partial(_decode_all, image_shape=image_shape, resize=resize)
-    readable = _readable(itertools.chain.from_iterable(mapped(work, _jobs(found))))
+    """Names and uint8 images, `batch_size` at a time; the last batch may be smaller.
+
+    An unreadable picture within a folder or an archive is skipped with a notice. One of `paths`
+    that is itself unreadable raises `InputError`.
+    """
+    given = {os.fspath(path) for path in paths}
+    readable = _readable(decoded_pictures(paths, image_shape, resize), given)
     batch = list(itertools.islice(readable, batch_size))
     if not batch:
         raise InputError(f"no picture in {', '.join(map(str, paths))} could be read")
@@ -48,22 +72,27 @@ def read_pictures(
 
 
 def _find(path: str) -> Iterator[Found]:
-    inside = os.path.join(path, "")  # noqa: PTH118 (keeps the path as it was typed)
-    if Path(path).is_dir():
-        files = (inside + name for name in walk(path))
-        found = (Found(file, file) for file in files if is_picture(file))
-    elif is_archive(Path(path)):
-        found = (
-            Found(inside + name, content)
-            for name, content in members(Path(path))
-            if is_picture(name, content[:SIGNATURE_BYTES])
-        )
-    else:
-        found = (Found(file, file, named_directly=True) for file in [path])
+    found = _pictures_in(path)
     if (first := next(found, None)) is None:
         raise InputError(f"{path} holds no pictures")
     yield first
     yield from found
+
+
+def _pictures_in(path: str) -> Iterator[Found]:
+    inside = os.path.join(path, "")  # noqa: PTH118 (keeps the path as it was typed)
+    try:
+        if Path(path).is_dir():
+            files = (inside + name for name in walk(path))
+            yield from (Found(file, file) for file in files if is_picture(file))
+        elif is_archive(Path(path)):
+            for name, content in members(Path(path)):
+                if is_picture(name, content[:SIGNATURE_BYTES]):
+                    yield Found(inside + name, content)
+        else:
+            yield Found(path, path)
+    except InputError as error:
+        yield Found(path, b"", str(error))
 
 
 def _jobs(found: Iterable[Found]) -> Iterator[list[Found]]:
@@ -86,24 +115,22 @@ def _size(picture: str | bytes) -> int:
         return 0
 
 
-def _decode_all(
-    job: list[Found], image_shape: Sequence[int], resize: str
-) -> list[tuple[str, np.ndarray | str]]:
-    """Each name with its pixels, or with the reason why it has none."""
-    results: list[tuple[str, np.ndarray | str]] = []
-    for name, picture, named_directly in job:
+def _decode_all(job: list[Found], image_shape: Sequence[int], resize: str) -> list[Decoded]:
+    results = []
+    for name, picture, problem in job:
         try:
-            results.append((name, decode(picture, image_shape, resize)))
+            pixels = None if problem else decode(picture, image_shape, resize)
+            results.append(Decoded(name, pixels, problem))
         except Unreadable as error:
-            if named_directly:
-                raise InputError(str(error)) from error  # which can cross between processes
-            results.append((name, error.reason))
+            results.append(Decoded(name, None, error.reason))
     return results
 
 
-def _readable(results: Iterable[tuple[str, np.ndarray | str]]) -> Iterator[tuple[str, np.ndarray]]:
-    for name, result in results:
-        if isinstance(result, str):
-            notice(f"skipped {name}: {result}")
+def _readable(results: Iterable[Decoded], given: set[str]) -> Iterator[tuple[str, np.ndarray]]:
+    for name, pixels, problem in results:
+        if pixels is not None:
+            yield name, pixels
+        elif name in given:
+            raise InputError(problem if name in problem else f"cannot read {name}: {problem}")
         else:
-            yield name, result
+            notice(f"skipped {name}: {problem}")

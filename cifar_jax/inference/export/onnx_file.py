@@ -19,6 +19,11 @@ from cifar_jax.inference.saved_model import SavedModel
 OPSET, IR_VERSION = 18, 8  # older than onnx's newest, which runtimes take months to accept
 
 
+def script_name(name: str) -> str:
+    """The name of the script that goes beside the ONNX file `name`."""
+    return f"{Path(name).stem}_classify.py"
+
+
 def write_onnx(classifier: Classifier, path: Path) -> Reloaded:
     import onnxruntime
 
@@ -28,7 +33,7 @@ def write_onnx(classifier: Classifier, path: Path) -> Reloaded:
     write_bytes(path, _serialized(graph, classifier.model))
     script = resources.files(__package__).joinpath("classify.py").read_text("utf-8")
     script = script.replace('"model.onnx"', ascii(path.name))
-    write_text(path.with_name(f"{path.stem}_classify.py"), script)
+    write_text(path.with_name(script_name(path.name)), script)
     session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
     return lambda images: session.run(None, {INPUT: images})[0]
 

@@ -25,11 +25,16 @@ def whole_model(classifier: Classifier) -> Callable[[jax.Array], jax.Array]:
     return probabilities
 
 
+def description_name(name: str) -> str:
+    """The name of the JSON file that goes beside the program `name`."""
+    return f"{name}.json"
+
+
 def write_stablehlo(classifier: Classifier, path: Path) -> Reloaded:
     """The format has no place for class names, so they go in a file beside it."""
     shape = (*jax.export.symbolic_shape("batch"), *classifier.image_shape)
     pixels = jax.ShapeDtypeStruct(shape, jnp.uint8)
     write_bytes(path, stablehlo.serialize_function(whole_model(classifier), pixels))
-    write_json(path.with_name(f"{path.name}.json"), classifier.model.description)
+    write_json(path.with_name(description_name(path.name)), classifier.model.description)
     call = stablehlo.deserialize_function(path.read_bytes())
     return lambda images: np.asarray(call(images))

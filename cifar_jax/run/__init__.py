@@ -10,6 +10,7 @@ from cifar_jax.files import read_json
 
 FORMAT_VERSION = 1
 SWEEP_FILE = "sweep.json"  # marks a folder of runs as a sweep's, and lists them
+SWEEP_RECORDS = (SWEEP_FILE, "comparison.html", "comparison.json")
 
 
 def check_format(version: object, path: Path) -> None:
@@ -18,14 +19,6 @@ def check_format(version: object, path: Path) -> None:
             f"{path} has format {version}, and this cifar-jax reads format {FORMAT_VERSION}; "
             "upgrade cifar-jax"
         )
-
-
-def require_own_folder(marker: Path) -> None:
-    """The folder of `marker` must be new, empty, or ours already, as that file shows."""
-    folder = marker.parent
-    visible = (path for path in folder.glob("*") if not path.name.startswith("."))
-    if folder.is_file() or (not marker.exists() and any(visible)):
-        raise InputError(f"{folder} holds other files; give --workdir a new or empty folder")
 
 
 @dataclass(frozen=True)
@@ -38,17 +31,30 @@ class Run:
     def open(cls, folder: str | os.PathLike[str]) -> Self:
         """An existing run."""
         run = cls(Path(folder).expanduser())
-        if (run.root / SWEEP_FILE).is_file():
+        if (run.root / SWEEP_FILE).is_file() and not run.config.is_file():
             raise InputError(f"{folder} is a sweep; `cifar-jax compare` on it names its best run")
         if not run.config.is_file():
             raise InputError(f"{folder} is not a run folder; give the folder that `train` printed")
         if run.identity.exists():
-            check_format(read_json(run.identity).get("format_version"), run.identity)
+            recorded = read_json(run.identity)
+            if not isinstance(recorded, dict) or "format_version" not in recorded:
+                raise InputError(
+                    f"{folder} is not a run folder: `train` did not write its run.json"
+                )
+            check_format(recorded["format_version"], run.identity)
         return run
 
     def require_finished(self) -> None:
         if not self.metrics.is_file():
             raise InputError(f"{self.root} has not finished training; run `train` again to resume")
+
+    @property
+    def record_names(self) -> set[str]:
+        """The files and folders at the top of a run that only the run itself may write."""
+        files = (self.config, self.identity, self.environment, self.data, self.history)
+        results = (self.metrics, self.predictions, self.report, self.report.with_suffix(".md"))
+        folders = (self.source, self.model, self.checkpoints, self.analysis, self.tensorboard)
+        return {path.name for path in (*files, *results, *folders)}
 
     @property
     def config(self) -> Path:
