@@ -1,5 +1,6 @@
 """How the process answers Ctrl-C, and a standard output that cannot be written."""
 
+import gc
 import io
 import os
 import signal
@@ -51,6 +52,8 @@ def quiet_interrupts() -> Iterator[None]:
         yield
     finally:
         if not may_raise:  # whatever a library has made of the KeyboardInterrupt on its way here
+            traceback.clear_frames(sys.exc_info()[2])  # which lets go of any decoding processes
+            gc.collect()
             _exit_interrupted()
         may_raise = False
 
