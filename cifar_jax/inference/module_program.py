@@ -25,6 +25,15 @@ def variables_of(weights: Weights) -> calling.Variables:
     return unflatten_dict({tuple(map(unquote, path.split("/"))): w for path, w in weights.items()})
 
 
+def first_misfit(given: Weights, wanted: Weights) -> str | None:
+    """In words, the first of the network's weights whose shapes differ; None if all of them fit."""
+    for path in sorted(given | wanted):
+        theirs, ours = (part[path].shape if path in part else "absent" for part in (given, wanted))
+        if ours != theirs and not path.startswith("preprocessing/"):
+            return f"{path} is {theirs} there and {ours} here"
+    return None
+
+
 def module_program(module: nn.Module, has_feature_map: bool) -> Program:
     def logits(weights: Weights, pixels: Array) -> Array:
         variables = variables_of(weights)

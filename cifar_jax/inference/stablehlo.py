@@ -1,11 +1,15 @@
 """A user's own network, stored as StableHLO, so that opening it runs none of their code."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import export
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
+from jax.interpreters import mlir
 
 from cifar_jax.console import notice
 from cifar_jax.devices.compiling import jax_option
@@ -13,16 +17,50 @@ from cifar_jax.errors import InputError
 from cifar_jax.inference.program import Program, Weights
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
+# JAX writes a StableHLO version that is four weeks old, which an older JAX cannot read. This is the
+# version that JAX 0.10.2, the oldest that we support, writes.
+STABLEHLO_VERSION = "1.15.0"
 
 
 def serialize_function(function: Callable[..., Any], *shapes: Any, vjp_order: int = 0) -> bytes:
+    """`function` in `jax.export`'s format, for arguments of these shapes, on every platform."""
     with jax_option("jax_traceback_in_locations_limit", 0):  # they hold the user's paths
         exported = export.export(jax.jit(function), platforms=PLATFORMS)(*shapes)
-        return bytes(exported.serialize(vjp_order))
+        return bytes(_for_older_jax(exported).serialize(vjp_order))
+
+
+def _for_older_jax(exported: export.Exported) -> export.Exported:
+    """The same function and gradient in STABLEHLO_VERSION, if that version can express them."""
+    with mlir.make_ir_context():
+        module = ir.Module.parse(exported.mlir_module())
+        try:
+            content = stablehlo.serialize_portable_artifact(module, STABLEHLO_VERSION, True)
+        except ValueError:  # it uses a newer operation
+            content = exported.mlir_module_serialized
+    return dataclasses.replace(
+        exported, mlir_module_serialized=content, _get_vjp=lambda _: _for_older_jax(exported.vjp())
+    )
 
 
 def deserialize_function(content: bytes) -> Callable[..., Any]:
-    return export.deserialize(bytearray(content)).call
+    """The function that `serialize_function` stored. Raises InputError if JAX cannot read it."""
+    try:
+        exported = export.deserialize(bytearray(content))
+        # JAX would parse the program only when it compiles it, and print the parser's complaints.
+        context: Any = mlir.make_ir_context()
+        with context, context.attach_diagnostic_handler(lambda _: True):
+            exported.mlir_module(serialized=False)
+        oldest = export.minimum_supported_calling_convention_version
+        newest = export.maximum_supported_calling_convention_version
+        if not oldest <= exported.calling_convention_version <= newest:
+            raise ValueError(f"unknown calling convention {exported.calling_convention_version}")
+    except Exception as error:
+        raise InputError(
+            f"JAX {jax.__version__} cannot read this model's stored program, which a much older or "
+            f"newer JAX must have written ({error}). The weights are whole: name the network "
+            "again, as in --network=RUN/source/net.py:Net or load(run, network=Net)"
+        ) from error
+    return exported.call
 
 
 def serialize(program: Program, weights: Weights, image_shape: tuple[int, ...]) -> dict[str, bytes]:
