@@ -1,5 +1,6 @@
 """Each epoch's figures, to history.csv and, through clu's writer interface, to TensorBoard."""
 
+import importlib
 import sys
 import time
 import types
@@ -8,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import clu
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -20,14 +22,23 @@ from cifar_jax.training.history import COLUMNS
 
 
 def _clu_metric_writers() -> Any:
-    """clu imports TensorFlow for one writer, which we do not use; stand in for it meanwhile."""
-    name = "clu.metric_writers.summary_writer"
-    stand_in = types.ModuleType(name)
-    vars(stand_in)["SummaryWriter"] = None
-    sys.modules.setdefault(name, stand_in)
-    from clu import metric_writers
+    """clu's writers, without the TensorFlow that one of them imports and that we do not use.
 
-    return metric_writers
+    A stand-in takes that writer's place. The modules that met it are then forgotten again, so the
+    program's own `import clu.metric_writers` gives the real thing.
+    """
+    package = "clu.metric_writers"
+    if package in sys.modules:
+        return sys.modules[package]
+    stand_in = types.ModuleType(f"{package}.summary_writer")
+    vars(stand_in)["SummaryWriter"] = None
+    sys.modules[stand_in.__name__] = stand_in
+    try:
+        return importlib.import_module(package)
+    finally:
+        for name in [name for name in sys.modules if name.startswith(package)]:
+            del sys.modules[name]
+        vars(clu).pop("metric_writers", None)
 
 
 metric_writers = _clu_metric_writers()
