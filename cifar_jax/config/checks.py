@@ -15,6 +15,8 @@ from cifar_jax.config.keys import GROUP_KEYS, KEYS
 from cifar_jax.errors import InputError
 
 ALIASES = {"lr": "optimizer.learning_rate", "wd": "optimizer.weight_decay"}
+CLOSE = 0.75  # the least likeness, from 0 to 1, of a misspelt name to the one that was meant
+LARGEST_FLOAT32 = 3.4e38
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +35,7 @@ def flatten(
     """The values by dotted key. Tables such as `model.args` stay whole, unless told otherwise."""
     flat: dict[str, Any] = {}
     for name, value in config.items():
-        path = prefix + name
+        path = f"{prefix}{name}"
         value = value.to_dict() if isinstance(value, ConfigDict) else value
         opened = isinstance(value, dict) and not (whole_tables and path in KEYS)
         flat |= flatten(value, f"{path}.", whole_tables) if opened else {path: value}
@@ -41,6 +43,8 @@ def flatten(
 
 
 def assign(config: ConfigDict, path: str, value: Any) -> None:
+    """Set a dotted key. Raises InputError for a dictionary that a config cannot hold."""
+    _check_names(path, value)
     *parents, name = path.split(".")
     for parent in parents:
         if not isinstance(config.get(parent), ConfigDict):
@@ -51,12 +55,34 @@ def assign(config: ConfigDict, path: str, value: Any) -> None:
     config[name] = value
 
 
+def _check_names(path: str, value: Any) -> None:
+    for name, inner in value.items() if isinstance(value, dict) else ():
+        if not isinstance(name, str) or "." in name:
+            raise InputError(
+                f"{path} is {value!r}; a dictionary in a config needs text without dots as its keys"
+            )
+        _check_names(f"{path}.{name}", inner)
+
+
+def _is_close(name: str, known: str) -> bool:
+    """Whether `name` is a slip for `known`, or one of its words, as `batch` is of `batch_size`."""
+    return name in known.split("_") or _likeness(name, known) >= CLOSE
+
+
+def _likeness(first: str, second: str) -> float:
+    return difflib.SequenceMatcher(None, first.lower(), second.lower()).ratio()
+
+
 def require_known(path: str, keys: Mapping[str, Key] = KEYS, prefix: str = "") -> Key:
+    """The key at `path`. Raises InputError if there is none, with a suggestion if one is close."""
     if path in keys:
         return keys[path]
-    same_ending = [known for known in keys if known.endswith("." + path.rpartition(".")[2])]
-    usual = [known for known in keys if known == ALIASES.get(path.rpartition(".")[2])]
-    near = same_ending or usual or difflib.get_close_matches(path, keys, n=1, cutoff=0.55)
+    name = path.rpartition(".")[2]
+    # Last names alone are compared: a shared group would make any two keys look alike.
+    last_names = {known: known.rpartition(".")[2] for known in keys}
+    same = [known for known in keys if last_names[known] == name or known == ALIASES.get(name)]
+    near = same or [known for known in keys if _is_close(name, last_names[known])]
+    near.sort(key=lambda known: -_likeness(path, known))
     advice = f"did you mean {prefix}{near[0]}?" if near else "docs/config.md lists them all"
     raise InputError(f"unknown config key {prefix}{path}; {advice}")
 
@@ -108,6 +134,8 @@ def _check_values(values: Mapping[str, Any], keys: Mapping[str, Key], prefix: st
         kind = require_known(path, keys, prefix).kind
         if not kind.accepts(value):
             raise InputError(f"{prefix}{path} is {value!r}; it must be {kind.words}")
+        if isinstance(value, int | float) and abs(value) > LARGEST_FLOAT32:
+            raise InputError(f"{prefix}{path} is too large for a float32; give a smaller number")
 
 
 def _check_pattern(path: str, pattern: str) -> None:

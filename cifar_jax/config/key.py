@@ -29,7 +29,7 @@ def number(
         words += f" and {'below' if below else 'at most'} {high:g}"
 
     def accepts(value: Any) -> bool:
-        if type(value) not in (int, float) or not math.isfinite(value):
+        if type(value) not in (int, float) or not abs(value) < math.inf:
             return False
         return (value > low if above else value >= low) and (
             value < high if below else value <= high

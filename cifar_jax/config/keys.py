@@ -22,6 +22,8 @@ from cifar_jax.config.key import (
     whole,
 )
 
+EPOCHS = whole(1, 1_000_000)
+
 AUGMENT_KEYS = {
     "flip": Key(
         False,
@@ -29,18 +31,20 @@ AUGMENT_KEYS = {
         "Mirror half of the images. `alternating` inverts each image's choice every epoch; "
         "`auto` does so unless mirroring seems to change the class.",
     ),
-    "crop": Key(0, whole(), "Pad by this many pixels, then crop at random."),
+    "crop": Key(0, whole(0, 1024), "Pad by this many pixels, then crop at random."),
     "crop_padding": Key("zero", one_of("zero", "reflect"), "What the crop pads with."),
     "zoom": Key(0.0, FRACTION, "Cut away up to this share of each side, and enlarge the rest."),
     "brightness": Key(0.0, PROBABILITY, "Scale the pixels by 1 plus or minus up to this."),
     "contrast": Key(0.0, PROBABILITY, "Likewise their distance from the image's mean grey."),
     "saturation": Key(0.0, PROBABILITY, "Likewise their distance from each pixel's grey."),
-    "offset": Key(0.0, number(), "Add plus or minus up to this to the normalised image."),
+    "offset": Key(0.0, number(0, 1000), "Add plus or minus up to this to the normalised image."),
     "gain": Key(0.0, PROBABILITY, "Then scale it by 1 plus or minus up to this."),
     "erasing": Key(0.0, PROBABILITY, "The chance of erasing a rectangle of 2 to 33% of the area."),
-    "cutout": Key(0, whole(), "Erase a square of this side from every image."),
-    "mixup": Key(0.0, number(), "Mixup's alpha."),
-    "cutmix": Key(0.0, number(), "CutMix's alpha. With Mixup too, each batch gets one of them."),
+    "cutout": Key(0, whole(0, 1024), "Erase a square of this side from every image."),
+    "mixup": Key(0.0, number(0, 1000), "Mixup's alpha."),
+    "cutmix": Key(
+        0.0, number(0, 1000), "CutMix's alpha. With Mixup too, each batch gets one of them."
+    ),
     "randaugment": Key(0, whole(0, 10), "How many RandAugment operations each image gets."),
     "randaugment_magnitude": Key(9, whole(0, 30), "Their strength."),
     "sizes": Key(
@@ -71,7 +75,9 @@ OPTIMIZER_KEYS = {
     ),
     "learning_rate": Key(1e-3, POSITIVE, "The peak rate."),
     "weight_decay": Key(0.0, number(), "Weight decay, or the L2 coefficient."),
-    "decay_only_kernels": Key(False, FLAG, "Spare biases and BatchNorm from weight decay."),
+    "decay_only_kernels": Key(
+        False, FLAG, "Spare biases, scales and embeddings from weight decay."
+    ),
     "momentum": Key(0.9, FRACTION, "Momentum; for Adam, its first beta."),
     "nesterov": Key(False, FLAG, "Nesterov's momentum."),
     "schedule": Key(
@@ -82,7 +88,7 @@ OPTIMIZER_KEYS = {
     "warmup_epochs": Key(1.0, number(), "The length of the climb; at most half of the run."),
     "warmup_start": Key(0.0, PROBABILITY, "The rate at step 0, as a share of the peak."),
     "final_rate": Key(0.0, PROBABILITY, "The rate at the end, as a share of the peak."),
-    "schedule_epochs": Key(None, optional(whole(1)), "The schedule's length, if not the run's."),
+    "schedule_epochs": Key(None, optional(EPOCHS), "The schedule's length, if not the run's."),
     "step_per_epoch": Key(False, FLAG, "Hold the rate constant within each epoch."),
     "clip_norm": Key(None, optional(POSITIVE), "Clip the gradient to this global norm."),
     "projection": Key(
@@ -107,7 +113,7 @@ GROUP_KEYS = {
 } | {name: OPTIMIZER_KEYS[name] for name in ("name", "weight_decay", "momentum", "nesterov")}
 
 TRAIN_KEYS = {
-    "epochs": Key(10, either(whole(1), AUTO), "Passes over the data; `auto` suits its size."),
+    "epochs": Key(10, either(EPOCHS, AUTO), "Passes over the data; `auto` suits its size."),
     "auto_images": Key(
         40_000,
         whole(1),
