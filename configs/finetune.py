@@ -7,6 +7,7 @@ def get_config() -> configs.ConfigDict:
     config = configs.default_config()
     config.data.min_image_size = 160  # the network shrinks its input 32 times
     config.data.max_image_size = (160, 224)
+    config.data.balance = "auto"
     config.model.name = "auto"
     config.model.init_from = "timm/resnet18.a1_in1k"
     config.augment.flip = "auto"

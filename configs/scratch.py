@@ -6,6 +6,7 @@ from cifar_jax import config as configs
 def get_config() -> configs.ConfigDict:
     config = configs.get_config("fast")
     config.data.max_image_size = (48, 96)
+    config.data.balance = "auto"
     config.model.args = {"widths": (64, 128, 128), "norm_momentum": 0.8}
     config.augment.flip = "auto"
     config.augment.crop = 0

@@ -87,7 +87,9 @@ DATA_KEYS = {
     ),
     "balance": Key(
         "none",
-        one_of("none", "weights", "sampling"),
-        "Give uneven classes an equal say, by weighting the loss or by drawing them equally often.",
+        one_of("none", "auto", "logits", "weights", "sampling"),
+        "Give uneven classes an equal say: by adjusting the logits in training, by weighting the "
+        "loss, or by drawing them equally often. `auto` is `logits` if one class has at least "
+        "three times the images of another.",
     ),
 }

@@ -45,9 +45,17 @@ class Placement:
         )
 
 
-def place_training(batch_size: int, flops_per_image: float) -> Placement:
-    """On several hosts every device must take part; on one, as many as divide the batch do."""
+def place_training(
+    batch_size: int, flops_per_image: float, mixes_images: bool = False
+) -> Placement:
+    """On several hosts every device must take part; on one, as many as divide the batch do.
+
+    A lone CPU keeps the batch whole for a network that `mixes_images`, so that what it learns does
+    not depend on the number of cores.
+    """
     count = jax.device_count()
+    if mixes_images and count == 1 and hardware.cores() > 1:
+        return Placement(_mesh(jax.devices()), single_cores=False)
     uneven = f"{batch_size} images at a time do not divide among {count} devices"
     if jax.process_count() == 1:
         placement = place(batch_size, flops_per_image)

@@ -1,12 +1,8 @@
 """From the config's `model` group to a Flax module."""
 
 import dataclasses
-import importlib
-import sys
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -14,6 +10,7 @@ import flax.linen as nn
 from cifar_jax.config.key import FLAG, FRACTION, Kind, one_of, several, whole
 from cifar_jax.errors import InputError
 from cifar_jax.models import CNN, IOC, IOCConv, ResNet, SpeedNet
+from cifar_jax.models.user_code import UserCode
 
 BUILT_IN: dict[str, type[nn.Module]] = {
     "cnn": CNN,
@@ -22,20 +19,37 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "ioc_cnn": IOCConv,
     "speednet": SpeedNet,
 }
-USER_FILE = "cifar_jax_user_"  # starts the name of a module that was run from a user's file
 KINDS: dict[Any, Kind] = {
     bool: FLAG,
-    int: whole(1),
+    int: whole(1, 1024),
     float: FRACTION,
-    Sequence[int]: several(whole(1)),
+    Sequence[int]: several(whole(1, 65536)),
 }
+BLOCKS = several(whole(1, 1024))
 
 
-def blueprint(
-    name: str | type, args: Mapping[str, Any], dropout: float
-) -> Callable[[int], nn.Module]:
-    """From a class count to the module. This runs the user's code if `name` points to some."""
-    family = name if isinstance(name, type) else BUILT_IN.get(name) or _imported(name)
+@dataclasses.dataclass(frozen=True)
+class ModelFactory:
+    """Call it with a number of classes to get the module."""
+
+    family: type[nn.Module]
+    class_count_field: str
+    args: dict[str, Any]
+    code: UserCode | None  # what was imported for it, if the user named a file or a module
+
+    def __call__(self, classes: int) -> nn.Module:
+        return self.family(**{self.class_count_field: classes}, **self.args)  # type: ignore[arg-type]
+
+
+def blueprint(name: str | type, args: Mapping[str, Any], dropout: float) -> ModelFactory:
+    """The factory of the network that `model.name`, `model.args` and `model.dropout` describe.
+
+    This runs the user's code if `name` points to some. Raises InputError if the network cannot be
+    loaded, or does not take these arguments.
+    """
+    family, code = name if isinstance(name, type) else BUILT_IN.get(name), None
+    if family is None:
+        family, code = _imported(str(name))
     if not (isinstance(family, type) and issubclass(family, nn.Module)):
         raise InputError(f"model.name must be a subclass of flax.linen.Module, and {name} is not")
     args = {key: _frozen(value) for key, value in args.items()}
@@ -46,10 +60,7 @@ def blueprint(
     }
     class_count = "num_classes" if "num_classes" in fields else next(iter(fields), "num_classes")
     _check_arguments(family, {name: fields[name] for name in fields if name != class_count}, args)
-
-    def make(classes: int) -> nn.Module:
-        return family(**{class_count: classes}, **args)
-
+    make = ModelFactory(family, class_count, args, code)
     try:
         make(2)
     except TypeError as error:
@@ -72,13 +83,14 @@ def _check_arguments(family: type, fields: dict[str, Any], args: dict[str, Any])
             )
         if family in BUILT_IN.values():
             kind = KINDS.get(fields[key]) or one_of(*typing.get_args(fields[key]))
+            kind = BLOCKS if key == "blocks" else kind
             if kind.accepts((value,)):
                 args[key] = (value,)
             elif not kind.accepts(value):
                 raise InputError(f"model.args.{key} is {value!r}; it must be {kind.words}")
 
 
-def _imported(name: str) -> Any:
+def _imported(name: str) -> tuple[Any, UserCode]:
     place, _, attribute = name.rpartition(":")
     if not place:
         raise InputError(
@@ -86,30 +98,9 @@ def _imported(name: str) -> Any:
             "network as file.py:Net or module:Net"
         )
     try:
-        if place.endswith(".py"):
-            return getattr(_run_file(Path(place).expanduser().resolve()), attribute)
-        with _importing_from(Path.cwd()):
-            return getattr(importlib.import_module(place), attribute)
+        code = UserCode(place)
+        return getattr(code.main, attribute), code
     except Exception as error:
         raise InputError(
             f"cannot load model.name {name}: {type(error).__name__}: {error}"
         ) from error
-
-
-def _run_file(path: Path) -> Any:
-    """Afresh each time, so that an edit between two calls in one process counts."""
-    module = type(sys)(USER_FILE + path.stem)
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module  # dataclasses and `inspect` look it up
-    with _importing_from(path.parent):
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
-@contextmanager
-def _importing_from(folder: Path) -> typing.Iterator[None]:
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))

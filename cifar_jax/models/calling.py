@@ -4,9 +4,10 @@ Flax's own Conv, BatchNorm and Dropout are adapted on the way, so that a user's 
 the tuned convolution, and trains the same on any number of devices.
 """
 
+import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,11 +15,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from cifar_jax import ops
+from cifar_jax.errors import InputError
 from cifar_jax.models.layers import SHARED_STREAM, drop, dropout_key
 
 Variables = dict[str, Any]
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
-SOWN = ("intermediates", "losses")  # collections that a call fills, and that are no weights
+LOSSES = "losses"  # what a network sows into this collection is added to the training loss
+SOWN = ("intermediates", LOSSES)  # collections that a call fills, and that are no weights
+
+
+class TrainingPass(NamedTuple):
+    logits: Array
+    buffers: Variables  # every collection but the parameters, updated
+    sown_loss: Array | None  # None if the network sows no loss
 
 
 def initialize(module: nn.Module, key: Array, images: Array) -> Variables:
@@ -32,17 +41,38 @@ def infer(module: nn.Module, variables: Variables, images: Array) -> Array:
         return _logits(module.apply(variables, images, method=_call(module, train=False)))
 
 
-def train(
-    module: nn.Module, variables: Variables, images: Array, key: Array
+def train(module: nn.Module, variables: Variables, images: Array, key: Array) -> TrainingPass:
+    """Call the network in training mode. `key` decides its random draws."""
+    call = functools.partial(_apply_in_training, module, variables, key)
+    logits, buffers = call(images)
+    losses = jax.tree.leaves(buffers.pop(LOSSES, {}))
+    if not losses:
+        return TrainingPass(logits, buffers, None)
+
+    # A loss for each image is averaged, like the cross-entropy; anything else, such as a loss for
+    # each layer of a scan, is summed. The images' axes are those that grow with the batch.
+    larger = jax.ShapeDtypeStruct((2 * len(images), *images.shape[1:]), images.dtype)
+    grown = jax.tree.leaves(jax.eval_shape(call, larger)[1][LOSSES])
+    total = jnp.zeros((), logits.dtype)
+    for loss, other in zip(map(jnp.asarray, losses), grown, strict=True):
+        image_axes = [axis for axis in range(loss.ndim) if loss.shape[axis] != other.shape[axis]]
+        total += loss.astype(logits.dtype).mean(image_axes).sum()
+    return TrainingPass(logits, buffers, total)
+
+
+def _apply_in_training(
+    module: nn.Module, variables: Variables, key: Array, images: Array
 ) -> tuple[Array, Variables]:
-    """The logits in training mode, and every collection but the parameters, updated."""
-    mutable = [name for name in variables if name != "params"]
+    mutable = [LOSSES, *(name for name in variables if name != "params")]
     # Our dropout keys each image itself. Any other draw must differ between the devices; Flax takes
     # streams that it is not given from `params`.
     axis_name = ops.current().axis_name
     own = jax.random.fold_in(key, 1 + (lax.axis_index(axis_name) if axis_name else 0))
     rngs = {SHARED_STREAM: jax.random.fold_in(key, 0), "dropout": own, "params": own}
-    with ops.settings(training=True), nn.intercept_methods(_adapt):
+    # A user's code must meet the dtypes that it was written for: a scan, for one, refuses a carry
+    # that turns into bfloat16.
+    is_users = not type(module).__module__.startswith("cifar_jax.models.")
+    with ops.settings(training=True, keep_dtypes=is_users), nn.intercept_methods(_adapt):
         logits, updated = module.apply(
             variables, images, rngs=rngs, mutable=mutable, method=_call(module, train=True)
         )
@@ -56,6 +86,12 @@ def _call(module: nn.Module, train: bool) -> Callable[[nn.Module, Array], Any]:
 
 
 def _logits(output: Any) -> Array:
+    if not hasattr(output, "dtype"):
+        raise InputError(
+            f"the network returns {'None' if output is None else f'a {type(output).__name__}'}; it "
+            "must return the logits alone, as one array of shape (batch, classes). To add a term "
+            f"to the loss, call self.sow('{LOSSES}', 'name', value)"
+        )
     return output.astype(jnp.promote_types(output.dtype, jnp.float32))
 
 
@@ -71,9 +107,21 @@ def _adapt(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> An
         changes["momentum"] = 0.0 if settings.fresh_statistics else layer.momentum
     elif type(layer) is nn.Dropout:
         return _dropout(layer, call, *args, **kwargs)
+    if settings.training and layer.scope and not layer.is_mutable_collection(LOSSES):
+        changes["sow"] = functools.partial(_sow_without_losses, layer)
     for name, value in changes.items():
         object.__setattr__(layer, name, value)  # `layer` is this call's private, frozen copy
     return call(*args, **kwargs)
+
+
+def _sow_without_losses(layer: nn.Module, col: str, *args: Any, **kwargs: Any) -> bool:
+    """Inside a transform that does not carry the losses out, Flax would drop them in silence."""
+    if col == LOSSES:
+        raise InputError(
+            f"{type(layer).__name__} sows a loss inside nn.scan or nn.vmap, which drops it; add "
+            f"'{LOSSES}': 0 to that transform's variable_axes"
+        )
+    return type(layer).sow(layer, col, *args, **kwargs)
 
 
 def _dropout(

@@ -45,7 +45,7 @@ def cpu_primitives(jaxpr: Any) -> set[str]:
     names = set()
     for equation in jaxpr.eqns:
         names.add(equation.primitive.name)
-        inner = list(_inner(equation))
+        inner = list(inner_jaxprs(equation))
         if platforms := equation.params.get("branches_platforms"):
             inner = [next(j for j, p in zip(inner, platforms, strict=True) if not p or "cpu" in p)]
         names.update(*map(cpu_primitives, inner))
@@ -68,7 +68,7 @@ def outline(closed: Any) -> list[Any]:
         places.update(zip(equation.outvars, itertools.count(len(places))))
         numbers = [value for _, value in sorted(equation.params.items()) if _is_numeric(value)]
         parts.append(
-            (equation.primitive.name, inputs, numbers, list(map(outline, _inner(equation))))
+            (equation.primitive.name, inputs, numbers, list(map(outline, inner_jaxprs(equation))))
         )
     return parts
 
@@ -79,7 +79,8 @@ def _is_numeric(value: Any) -> bool:
     )
 
 
-def _inner(equation: Any) -> Iterator[Any]:
+def inner_jaxprs(equation: Any) -> Iterator[Any]:
+    """The bodies of a call, a loop or a branch."""
     for value in equation.params.values():
         for item in value if isinstance(value, tuple) else (value,):
             if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
@@ -111,7 +112,7 @@ def _follow(
 def _through(
     equation: Any, inputs: list[Flow | None], scope: str, graph: Graph
 ) -> list[Flow | None]:
-    name, flow, bodies = equation.primitive.name, _merge(inputs), list(_inner(equation))
+    name, flow, bodies = equation.primitive.name, _merge(inputs), list(inner_jaxprs(equation))
     if len(bodies) == 1 and name != "scan" and len(bodies[0].invars) == len(inputs):  # a call
         return _follow(bodies[0], inputs, scope, graph)
     for body in bodies * (equation.params["length"] if name == "scan" else 1):

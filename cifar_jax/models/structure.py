@@ -9,12 +9,16 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.errors import ModifyScopeVariableError
 from flax.traverse_util import flatten_dict
 
 from cifar_jax import ops
 from cifar_jax.errors import InputError
 from cifar_jax.models import calling
+from cifar_jax.models.batch_mixing import BatchMixing, probe_batch_mixing
+from cifar_jax.models.building import BUILT_IN
 from cifar_jax.models.graph import CONVOLUTION, cpu_primitives, read_graph
+from cifar_jax.models.kernels import Kernels, find_kernels
 from cifar_jax.models.layers import BatchNorm
 
 
@@ -29,6 +33,14 @@ class Structure:
     flops: int  # twice the direct method's multiply-adds, for one image, forward
     depth: int  # convolutions on the longest path
     residual_share: float
+    kernels: Kernels
+
+    @cached_property
+    def batch_mixing(self) -> BatchMixing:
+        """Unlike the rest, this runs a user's network. The built-in ones are known not to mix."""
+        if type(self.module) in BUILT_IN.values():
+            return BatchMixing()
+        return probe_batch_mixing(self.module, self.image.shape[1:])
 
     @cached_property
     def has_xla_convolution(self) -> bool:
@@ -72,6 +84,13 @@ def trace(
     try:
         variables = jax.eval_shape(initialize, image)
         traced, logits = jax.make_jaxpr(infer, return_shape=True)(variables, image)
+    except InputError:
+        raise
+    except ModifyScopeVariableError as error:
+        raise InputError(
+            f"{name} changes its variables outside training, as a BatchNorm does that still takes "
+            "its statistics from the batch; give nn.BatchNorm use_running_average=not train"
+        ) from error
     except Exception as error:
         raise InputError(
             f"{name}(x, train) fails on images of {size}: {type(error).__name__}: {error}"
@@ -111,6 +130,7 @@ def trace(
         sum(flops for _, flops in graph.products),
         graph.depth,
         graph.residual_share,
+        find_kernels(traced.jaxpr, variables),
     )
 
 

@@ -19,6 +19,7 @@ class Settings:
     training: bool = False
     precision: str = "float32"  # of the products; `auto` is bfloat16 where a layer gains from it
     half_activations: bool = False  # keep feature maps in bfloat16 too; pays on accelerators only
+    keep_dtypes: bool = False  # even then, a convolution returns the dtype that it would on a CPU
     axis_name: str | None = None  # the mapped axis that the batch is divided over
     chunked: bool = False  # a device is one CPU core, so work in pieces that fit its cache
     fresh_statistics: bool = False  # BatchNorm replaces its running statistics with this batch's

@@ -45,7 +45,8 @@ def conv(
         then: Callable[[Array], Array] = tuned_max_pool if pool else _unchanged
         return convolve(x, kernel, factoring, settings.chunked, then).astype(dtype)
 
-    return by_platform(x, kernel, cpu=tuned, default=native)
+    y = by_platform(x, kernel, cpu=tuned, default=native)
+    return y.astype(jnp.result_type(x, kernel)) if settings.keep_dtypes else y
 
 
 def dense(x: Float[Array, "batch inputs"], kernel: Float[Array, "inputs outputs"]) -> Array:

@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from cifar_jax.config import ConfigDict
+from cifar_jax.console import notice
 from cifar_jax.data.dataset import Split
 from cifar_jax.data.normalization import pixel_statistics
 from cifar_jax.data.pipeline import Batch
@@ -21,13 +22,13 @@ from cifar_jax.devices.compiling import compiled
 from cifar_jax.devices.placement import AXIS, place_training
 from cifar_jax.models import calling
 from cifar_jax.models.structure import Structure
+from cifar_jax.training.balance import ClassBalance
 from cifar_jax.training.optimizers import peak_rate
 from cifar_jax.training.plan import Plan, Stage
 from cifar_jax.training.schedules import rate_schedule
 from cifar_jax.training.state import TrainState
 from cifar_jax.training.step import (
     Task,
-    class_weights,
     initial_state,
     measure_statistics,
     train_step,
@@ -45,13 +46,21 @@ class Engine:
         self, config: ConfigDict, structure: Structure, train: Split, classes: int
     ) -> None:
         self.plan = Plan.of(config, len(train), train.store.shape[1:])
-        self.placement = place_training(self.plan.piece_size, structure.flops)
+        mixes = structure.batch_mixing.in_training
+        self.placement = place_training(self.plan.piece_size, structure.flops, mixes)
+        if mixes and self.placement.count > 1:
+            notice(
+                "this network combines the images of a batch in training, and will see "
+                f"{self.plan.piece_size // self.placement.count} at a time: one device's share"
+            )
         settings = precision_settings(config.train.precision) | {
             "chunked": self.placement.single_cores
         }
-        weights = class_weights(train.labels, classes, config.data.balance == "weights")
+        balance = ClassBalance.of(config.data.balance, train.labels, classes)
         avoid_loops = not hardware.on_accelerator() and structure.has_xla_convolution
-        self.task = Task(config, structure.module, self.plan, weights, settings, avoid_loops)
+        self.task = Task(
+            config, structure.module, structure.kernels, self.plan, balance, settings, avoid_loops
+        )
         self.compile_seconds = 0.0
         self._structure, self._train = structure, train
         self.compiled: dict[Any, Any] = {}  # engines of one network and signature can share it
@@ -61,7 +70,7 @@ class Engine:
         """All that the compiled code depends on, beside the network. The seed is not part of it."""
         config = self.task.config
         groups = [config[name].to_dict() for name in ("augment", "optimizer", "train")]
-        data = config.data.normalize, self.task.class_weights.tolist(), len(self._sample_for_init)
+        data = config.data.normalize, self.task.balance, len(self._sample_for_init)
         return groups, data, self.plan
 
     def initial_state(self, given: calling.Variables, statistics: Any = None) -> TrainState:

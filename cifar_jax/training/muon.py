@@ -13,6 +13,8 @@ import optax
 from jax import Array
 from jaxtyping import Float
 
+from cifar_jax.models.kernels import Kernels, path_name
+
 ITERATIONS = 3
 QUINTIC = (3.4576, -4.7391, 2.0843)
 RESCALING_GAPS = (2, 17)  # steps between rescalings, at the start and at the end of the run
@@ -38,10 +40,13 @@ def orthogonalize(x: Float[Array, "rows columns"]) -> Float[Array, "rows columns
     return x @ (product / norm)
 
 
-def scale_by_orthogonalizing() -> optax.GradientTransformation:
-    return optax.stateless_with_tree_map(
-        lambda update, _: orthogonalize(update.reshape(-1, update.shape[-1])).reshape(update.shape)
-    )
+def scale_by_orthogonalizing(kernels: Kernels) -> optax.GradientTransformation:
+    """Orthogonalise each kernel's update, as a matrix from its inputs to its outputs."""
+
+    def one(path: Any, update: Array) -> Array:
+        return kernels[path_name(path)].each_matrix(orthogonalize, update)
+
+    return optax.stateless(lambda updates, _: jax.tree.map_with_path(one, updates))
 
 
 class RescalingState(NamedTuple):
@@ -49,7 +54,7 @@ class RescalingState(NamedTuple):
     last: Array
 
 
-def rescale_kernels(steps: int) -> optax.GradientTransformation:
+def rescale_kernels(kernels: Kernels, steps: int) -> optax.GradientTransformation:
     """Every few steps, bring each kernel back to the norm √outputs before it is updated.
 
     BatchNorm hides a kernel's scale, so this changes no output. It stops the growing norm from
@@ -63,11 +68,14 @@ def rescale_kernels(steps: int) -> optax.GradientTransformation:
         step, (first, last) = state.step + 1, RESCALING_GAPS
         due = step - state.last >= first + (last - first) * state.step // steps
 
-        def rescaled(update: Array, kernel: Array) -> Array:
-            scale = kernel.shape[-1] ** 0.5 / jnp.maximum(jnp.linalg.norm(kernel.ravel()), 1e-12)
-            return update + jnp.where(due, scale - 1, 0) * kernel
+        def change(matrix: Array) -> Array:
+            scale = matrix.shape[-1] ** 0.5 / jnp.maximum(jnp.linalg.norm(matrix.ravel()), 1e-12)
+            return jnp.where(due, scale - 1, 0) * matrix
 
-        return jax.tree.map(rescaled, updates, params), RescalingState(
+        def rescaled(path: Any, update: Array, kernel: Array) -> Array:
+            return update + kernels[path_name(path)].each_matrix(change, kernel)
+
+        return jax.tree.map_with_path(rescaled, updates, params), RescalingState(
             step, jnp.where(due, step, state.last)
         )
 

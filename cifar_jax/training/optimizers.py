@@ -11,6 +11,7 @@ from flax.traverse_util import flatten_dict, path_aware_map
 from cifar_jax.config import ConfigDict
 from cifar_jax.config.keys import GROUP_KEYS
 from cifar_jax.errors import InputError
+from cifar_jax.models.kernels import Kernels, path_name
 from cifar_jax.training.constraints import keep_nonnegative
 from cifar_jax.training.muon import rescale_kernels, scale_by_orthogonalizing
 from cifar_jax.training.plan import Plan
@@ -57,8 +58,13 @@ def last_step(group: Group, plan: Plan) -> int:
     return round(group["until"] * plan.steps)
 
 
-def make_optimizer(config: ConfigDict, plan: Plan) -> optax.GradientTransformation:
-    chains = {name: _chain(config, plan, group) for name, group in groups_of(config).items()}
+def make_optimizer(
+    config: ConfigDict, plan: Plan, kernels: Kernels
+) -> optax.GradientTransformation:
+    """The config's optimiser. `kernels` says which parameters are for Muon and for weight decay."""
+    chains = {
+        name: _chain(config, plan, group, kernels) for name, group in groups_of(config).items()
+    }
     clip = config.optimizer.clip_norm
     return optax.chain(
         optax.clip_by_global_norm(clip) if clip else optax.identity(),
@@ -82,7 +88,9 @@ def peak_rate(config: ConfigDict, plan: Plan, optimizer: str) -> float:
     )
 
 
-def _chain(config: ConfigDict, plan: Plan, group: Group) -> optax.GradientTransformation:
+def _chain(
+    config: ConfigDict, plan: Plan, group: Group, kernels: Kernels
+) -> optax.GradientTransformation:
     name, momentum, nesterov = group["name"], group["momentum"], group["nesterov"]
     schedule, stop = rate_schedule(config, plan), last_step(group, plan)
     if stop == 0:
@@ -91,7 +99,7 @@ def _chain(config: ConfigDict, plan: Plan, group: Group) -> optax.GradientTransf
     descend = optax.scale_by_learning_rate(lambda step: peak * schedule(step) * (step < stop))
     decay = optax.identity()
     if group["weight_decay"]:
-        mask = _kernels(True, False) if config.optimizer.decay_only_kernels else None
+        mask = _by_kind(kernels, True, False) if config.optimizer.decay_only_kernels else None
         decay = optax.add_decayed_weights(group["weight_decay"], mask)
     adam = optax.scale_by_adam(b1=momentum, nesterov=nesterov)
     velocity = optax.trace(momentum, nesterov) if momentum else optax.identity()
@@ -103,11 +111,15 @@ def _chain(config: ConfigDict, plan: Plan, group: Group) -> optax.GradientTransf
     adamw = optax.chain(adam, decay, descend)
     if name == "adamw":
         return adamw
-    rescale = rescale_kernels(plan.steps) if config.optimizer.rescale_kernels else optax.identity()
-    muon = optax.chain(velocity, scale_by_orthogonalizing(), decay, descend, rescale)
-    return optax.partition({"muon": muon, "adamw": adamw}, _kernels("muon", "adamw"))
+    rescale = optax.identity()
+    if config.optimizer.rescale_kernels:
+        rescale = rescale_kernels(kernels, plan.steps)
+    muon = optax.chain(velocity, scale_by_orthogonalizing(kernels), decay, descend, rescale)
+    return optax.partition({"muon": muon, "adamw": adamw}, _by_kind(kernels, "muon", "adamw"))
 
 
-def _kernels(yes: Any, no: Any) -> Callable[[Any], Any]:
-    """Tells kernels from biases and BatchNorm's vectors."""
-    return lambda params: jax.tree.map(lambda array: yes if array.ndim > 1 else no, params)
+def _by_kind(kernels: Kernels, kernel: Any, other: Any) -> Callable[[Any], Any]:
+    """Labels the parameters: one label for kernels, and one for biases, scales and embeddings."""
+    return lambda params: jax.tree.map_with_path(
+        lambda path, _: kernel if path_name(path) in kernels else other, params
+    )

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from cifar_jax.config import ConfigDict
+from cifar_jax.errors import InputError
 
 AUTO_STEPS_PER_EPOCH = 64  # what `batch_size=auto` aims for
 AUTO_BATCH_SIZES = (16, 128)
 AUTO_EPOCHS = (3, 200)
+MOST_STEPS = 2**31 - 1  # the step is counted in an int32
+SMALL_CROP = 8  # the recipes pad by no more than this, which is allowed on the tiniest images
 
 
 class Stage(NamedTuple):
@@ -82,6 +85,26 @@ class Plan:
             stop = min(stop, *(end for end in stage_ends if end > first))
             yield range(first, stop)
             first = stop
+
+
+def check_sizes(config: ConfigDict, plan: Plan, image_shape: tuple[int, ...]) -> None:
+    """Raise InputError for a setting that is too large for these images, or for any run."""
+    side, images = max(image_shape[:2]), f"images of {image_shape[0]} x {image_shape[1]}"
+    if (crop := config.augment.crop) > max(side, SMALL_CROP):
+        raise InputError(
+            f"augment.crop is {crop}, which would shift {images} out of sight; "
+            f"try {max(side // 8, 1)}"
+        )
+    if (cutout := config.augment.cutout) >= side:
+        raise InputError(
+            f"augment.cutout is {cutout}, which would erase the whole of {images}; try {side // 3}"
+        )
+    epochs = config.optimizer.schedule_epochs or plan.epochs
+    if epochs * plan.steps_per_epoch > MOST_STEPS:
+        raise InputError(
+            f"{epochs:,} epochs of {plan.steps_per_epoch:,} steps are more than the "
+            f"{MOST_STEPS:,} steps that a run can take; lower train.epochs"
+        )
 
 
 def _clip(value: float, limits: tuple[int, int]) -> int:

@@ -7,7 +7,6 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array, lax
 
@@ -17,9 +16,11 @@ from cifar_jax.data.augment import alternating_flips, augment, mix
 from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices.placement import AXIS
 from cifar_jax.models import calling
+from cifar_jax.models.kernels import Kernels
 from cifar_jax.training import optimizers
 from cifar_jax.training.accumulation import accumulated
 from cifar_jax.training.averaging import averaged
+from cifar_jax.training.balance import ClassBalance
 from cifar_jax.training.constraints import projected
 from cifar_jax.training.plan import Plan, Stage
 from cifar_jax.training.state import Metrics, TrainState, new_state
@@ -31,8 +32,9 @@ class Task:
 
     config: ConfigDict
     module: nn.Module
+    kernels: Kernels
     plan: Plan
-    class_weights: np.ndarray  # in the loss
+    balance: ClassBalance
     settings: dict[str, Any]  # for `ops`
     avoid_loops: bool = (
         False  # on a CPU, XLA's own convolution has a 30 times slower gradient there
@@ -40,14 +42,7 @@ class Task:
 
     @cached_property
     def optimizer(self) -> optax.GradientTransformation:
-        return optimizers.make_optimizer(self.config, self.plan)
-
-
-def class_weights(labels: np.ndarray, classes: int, balanced: bool) -> np.ndarray:
-    """They average 1 over the images, so the loss keeps its scale."""
-    counts = np.bincount(labels, minlength=classes)
-    weights = len(labels) / (np.count_nonzero(counts) * np.maximum(counts, 1))
-    return (weights if balanced else np.ones(classes)).astype(np.float32)
+        return optimizers.make_optimizer(self.config, self.plan, self.kernels)
 
 
 def initial_state(
@@ -94,10 +89,9 @@ def _backward(
 
     def objective(params: Any) -> tuple[Array, tuple[Array, calling.Variables]]:
         variables = buffers | {"params": _without_resting(task, stage, params)}
-        logits, updated = calling.train(task.module, variables, images, key)
-        smoothed = optax.smooth_labels(targets, task.config.train.label_smoothing)
-        losses = optax.softmax_cross_entropy(logits, smoothed)
-        return (losses * (targets @ task.class_weights)).mean(), (logits, updated)
+        logits, updated, sown_loss = calling.train(task.module, variables, images, key)
+        loss = task.balance.loss(logits, targets, task.config.train.label_smoothing)
+        return loss if sown_loss is None else loss + sown_loss, (logits, updated)
 
     (loss, (logits, updated)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
     correct = (logits.argmax(axis=1) == targets.argmax(axis=1)).mean(dtype=jnp.float32)
@@ -121,7 +115,7 @@ def _augmented(
     images = augment(batch.images, image_key, options, state.statistics, flips)
     shape = (len(images), *stage.size, images.shape[-1])
     images = jax.image.resize(images, shape, "linear", antialias=False)
-    targets = jax.nn.one_hot(batch.labels, len(task.class_weights), dtype=images.dtype)
+    targets = jax.nn.one_hot(batch.labels, len(task.balance.weights), dtype=images.dtype)
     return mix(images, targets, mix_key, options.mixup, options.cutmix)
 
 
@@ -143,7 +137,5 @@ def measure_statistics(task: Task, state: TrainState, images: Array) -> calling.
     """BatchNorm's statistics of these images alone, under the present weights."""
     with ops.settings(axis_name=AXIS, fresh_statistics=True, **task.settings):
         images = (images - state.statistics["mean"]) / state.statistics["std"]
-        _, buffers = calling.train(
-            task.module, state.variables, images, jax.random.wrap_key_data(state.key)
-        )
-    return buffers["batch_stats"]
+        key = jax.random.wrap_key_data(state.key)
+        return calling.train(task.module, state.variables, images, key).buffers["batch_stats"]

@@ -24,10 +24,17 @@ ROUNDING = ("platform", "device_kind", "device_count", "host_count", "threads", 
 
 
 def record_provenance(setup: Setup, run: Run) -> None:
-    write_json(run.data, describe_data(setup.config, setup.dataset))
-    for name, content in setup.network.source_files.items():
-        write_bytes(run.source / name, content)
+    """Print the device, and record the data, the network's source and the environment."""
     now = describe_environment(setup.config)
+    notice(_device_in_words(now))
+    write_json(run.data, describe_data(setup.config, setup.dataset))
+    for name, content in setup.network.source.files.items():
+        write_bytes(run.source / name, content)
+    if missing := setup.network.source.missing:
+        notice(
+            f"the run's copy of the network's code, in source/, lacks {'; '.join(missing)}. The "
+            "saved model works without that, but training it further does not"
+        )
     if run.environment.exists() and any(run.checkpoints.glob("[0-9]*")):
         before = read_json(run.environment)
         old, new = _rounding(before), _rounding(now)
@@ -42,6 +49,19 @@ def record_provenance(setup: Setup, run: Run) -> None:
         if changes := before.get("changes_on_resume", []) + changes:
             now["changes_on_resume"] = changes
     write_json(run.environment, now)
+
+
+def _device_in_words(environment: dict[str, Any]) -> str:
+    count, hosts, cores = (environment[key] for key in ("device_count", "host_count", "threads"))
+    kind = f"{environment['platform'].upper()} ({environment['device_kind']})"
+    parts = [f"{count} x {kind}" if count > 1 else kind]
+    if environment["platform"] == "cpu":
+        parts.append(f"{cores} core{'s' * (cores > 1)}")
+    if hosts > 1:
+        parts.append(f"on {hosts} hosts")
+    mixed = environment["precision"] == "bfloat16"
+    parts.append("mixed precision (bfloat16)" if mixed else "full precision (float32)")
+    return f"device: {', '.join(parts)}"
 
 
 def _rounding(environment: dict[str, Any]) -> dict[str, Any]:

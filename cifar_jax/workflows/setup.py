@@ -7,8 +7,10 @@ from cifar_jax.data.dataset import Dataset
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.devices import hardware
 from cifar_jax.models.calling import Variables
+from cifar_jax.training.balance import with_balance_decided
 from cifar_jax.training.optimizers import check_groups
-from cifar_jax.training.plan import Plan
+from cifar_jax.training.plan import Plan, check_sizes
+from cifar_jax.training.schedules import announce_short_warmup
 from cifar_jax.workflows.memo import Memo
 from cifar_jax.workflows.network import Network, network_maker
 from cifar_jax.workflows.starting_point import StartingPoint
@@ -16,7 +18,7 @@ from cifar_jax.workflows.starting_point import StartingPoint
 
 @dataclass(frozen=True)
 class Setup:
-    config: ConfigDict  # with what the starting point decides filled in
+    config: ConfigDict  # with what the starting point and the data decide filled in
     dataset: Dataset
     network: Network
     start: StartingPoint
@@ -33,10 +35,13 @@ def set_up(config: ConfigDict, memo: Memo, dataset: Dataset | None = None) -> Se
     dataset = dataset or memo(
         "data", data.to_dict(), lambda: load_dataset(data, hardware.on_accelerator())
     )
+    config = with_balance_decided(config, dataset.splits["train"].labels)
     shape = dataset.image_shape, len(dataset.classes)
     network = memo("network", (model, shape), lambda: make_network(*shape))
     check_groups(config, network.structure.variables["params"])
-    sizes = Plan.of(config, len(dataset.splits["train"]), dataset.image_shape).sizes
-    memo("check", (network, sizes), lambda: network.check_training(sizes))
-    given = start.variables_for(network.structure, dataset.classes)
+    plan = Plan.of(config, len(dataset.splits["train"]), dataset.image_shape)
+    check_sizes(config, plan, dataset.image_shape)
+    announce_short_warmup(config, plan)
+    memo("check", (network, plan.sizes), lambda: network.check_training(plan.sizes))
+    given = start.variables_for(network, dataset.classes)
     return Setup(config, dataset, network, start, given, memo)

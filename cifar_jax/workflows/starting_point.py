@@ -10,13 +10,14 @@ import numpy as np
 
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
+from cifar_jax.data.normalization import IMAGENET
 from cifar_jax.errors import InputError
-from cifar_jax.inference.module_program import variables_of, weights_of
+from cifar_jax.inference.module_program import first_misfit, variables_of, weights_of
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.models import timm
 from cifar_jax.models.building import BUILT_IN
 from cifar_jax.models.calling import Variables
-from cifar_jax.models.structure import Structure
+from cifar_jax.workflows.network import Network
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class StartingPoint:
         if not name:
             return cls()
         path = Path(name).expanduser()
+        if (path / timm.WEIGHTS_FILE).is_file():  # a whole download from the hub
+            path /= timm.WEIGHTS_FILE
         if path.is_dir():
             model = SavedModel.find(path)
             return cls(
@@ -45,7 +48,17 @@ class StartingPoint:
                 f"model.init_from: {name} does not exist; give a run folder, a .safetensors file, "
                 "or a name such as timm/resnet18.a1_in1k"
             )
-        args, weights = timm.read_resnet(path if path.exists() else timm.download(name))
+        path = path if path.exists() else timm.download(name)
+        statistics = timm.read_config(path)
+        args, weights = timm.read_resnet(path)
+        if statistics is None:
+            notice(
+                f"{path} has no {timm.CONFIG_FILE} of timm's beside it, so it is taken for a plain "
+                "ResNet with ImageNet's normalisation"
+            )
+        elif not np.allclose(statistics, IMAGENET):
+            mean, std = statistics.astype(np.float32)
+            weights |= {"preprocessing/mean": mean, "preprocessing/std": std}
         return cls(weights, {"name": "resnet", "args": args})
 
     @property
@@ -75,31 +88,31 @@ class StartingPoint:
             config.data.image_size = config.data.image_size or self.image_shape[:2]
             config.data.channels = config.data.channels or self.image_shape[2]
         elif self.weights:
-            config.data.channels, config.data.normalize = 3, "imagenet"
+            config.data.channels = 3
+            config.data.normalize = "channel" if self.statistics else "imagenet"
         return config
 
-    def variables_for(self, structure: Structure, classes: tuple[str, ...]) -> Variables:
-        """Every weight of the network, but for its last layer's if the classes are others."""
+    def variables_for(self, network: Network, classes: tuple[str, ...]) -> Variables:
+        """The weights that `network` starts from: all, but for those that belong to other classes.
+
+        Raises InputError if any other weight does not fit the network.
+        """
         if not self.weights:
             return {}
-        head = [layer["name"] for layer in structure.layers if layer["kind"] != "Dropout"][-1]
-        wanted = weights_of(structure.variables)
-        given = {
-            path: w for path, w in self.weights.items() if not path.startswith("preprocessing/")
-        }
+        wanted, fresh = weights_of(network.structure.variables), set[str]()
         if classes != self.classes:
-            notice(f"starting from the given weights, with a new '{head}' for these classes")
-            wanted, given = (
-                {path: w for path, w in part.items() if not path.startswith(f"params/{head}/")}
-                for part in (wanted, given)
+            counts = {len(classes) + 1, len(self.classes)} - {0, len(classes)}
+            fresh = network.class_weight_paths(counts)
+        wanted, given = (
+            {p: w for p, w in part.items() if p not in fresh and not p.startswith("preprocessing/")}
+            for part in (wanted, self.weights)
+        )
+        if misfit := first_misfit(given, wanted):
+            raise InputError(
+                f"model.init_from does not fit this network: {misfit}; "
+                "--config.model.name=auto takes the network from the weights"
             )
-        for path in sorted(wanted | given):
-            ours, theirs = (
-                part[path].shape if path in part else "absent" for part in (wanted, given)
-            )
-            if ours != theirs:
-                raise InputError(
-                    f"model.init_from does not fit this network: {path} is {theirs} there and "
-                    f"{ours} here; --config.model.name=auto takes the network from the weights"
-                )
+        if fresh:
+            names = ", ".join(sorted(path.partition("/")[2] for path in fresh))
+            notice(f"starting from the given weights; new for these classes: {names}")
         return variables_of(given)

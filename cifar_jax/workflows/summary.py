@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from cifar_jax.config import ConfigDict, checked
+from cifar_jax.data.images.sizing import choose_shape
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.devices import hardware
 from cifar_jax.training.optimizers import check_groups
@@ -11,6 +14,7 @@ from cifar_jax.workflows.starting_point import StartingPoint
 
 # Known without reading them, so that looking at a network never starts a download.
 PUBLISHED = {"cifar10": 10, "cifar100": 100}
+PUBLISHED_SHAPE = (32, 32, 3)
 
 
 def summary(config: ConfigDict) -> dict[str, Any]:
@@ -19,9 +23,10 @@ def summary(config: ConfigDict) -> dict[str, Any]:
     config = StartingPoint.of(config).applied_to(config)
     make_network, data = network_maker(config), config.data
     if data.source in PUBLISHED:
-        size = data.image_size or max(32, data.min_image_size)
-        height, width = (size, size) if isinstance(size, int) else size
-        shape, classes = (height, width, data.channels or 3), PUBLISHED[data.source]
+        shape: tuple[int, ...] = choose_shape(
+            np.array([PUBLISHED_SHAPE]), data, hardware.on_accelerator()
+        )
+        classes = PUBLISHED[data.source]
     else:
         dataset = load_dataset(data, hardware.on_accelerator())
         shape, classes = dataset.image_shape, len(dataset.classes)

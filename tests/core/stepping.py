@@ -9,6 +9,7 @@ from jaxlib import xla_client
 
 from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices.placement import AXIS
+from cifar_jax.training.balance import ClassBalance
 from cifar_jax.training.plan import Plan
 from cifar_jax.training.step import Task, initial_state, train_step
 from cifar_jax.workflows.network import network_maker
@@ -22,7 +23,9 @@ def simulated_devices(count):
 def make_task(config, images, classes, count):
     network = network_maker(config)(images.shape[1:], classes)
     plan = Plan.of(config, count, images.shape[1:])
-    return Task(config, network.module, plan, np.ones(classes, np.float32), {}), network
+    return Task(
+        config, network.module, network.structure.kernels, plan, ClassBalance((1.0,) * classes), {}
+    ), network
 
 
 def first_state(task, images):

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -6,6 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stepping import as_batch, first_state, make_task, mapped_step
 
+from cifar_jax.models.kernels import Kernel
+from cifar_jax.training.balance import ClassBalance
 from cifar_jax.training.constraints import keep_nonnegative
 from cifar_jax.training.optimizers import make_optimizer, peak_rate
 from cifar_jax.training.plan import Plan
@@ -16,7 +20,12 @@ RECORD = {"train__batch_size": 1536, "train__epochs": 9}
 
 
 def run_optimizer(config, plan, params, gradients):
-    optimizer = make_optimizer(config, plan)
+    kernels = {
+        f"{layer}/kernel": Kernel((), tuple(range(rank - 1)), (rank - 1,))
+        for layer in params
+        if (rank := np.ndim(params[layer].get("kernel"))) > 1
+    }
+    optimizer = make_optimizer(config, plan, kernels)
     state, update = optimizer.init(params), jax.jit(optimizer.update)
     for gradient in gradients:
         updates, state = update(gradient, state, params)
@@ -141,11 +150,11 @@ def test_dispatches_cover_each_step_once_and_resume_alike(
     assert list(plan.spans(spans[index].start, longest)) == spans[index:]
 
 
-def test_label_smoothing_andclass_weights_match_pytorch(configured, blobs):
+def test_label_smoothing_and_class_weights_match_pytorch(configured, blobs):
     torch = pytest.importorskip("torch")
     images, labels = blobs(6)
     task, _ = make_task(configured("mlp", train__label_smoothing=0.2), images, 3, 6)
-    task.class_weights[:] = [0.5, 1, 1.5]
+    task = dataclasses.replace(task, balance=ClassBalance((0.5, 1, 1.5)))
     state = first_state(task, images)
     logits = torch.tensor(
         np.array(task.module.apply(state.variables, (images - 120.0) / 60, False))
@@ -155,7 +164,7 @@ def test_label_smoothing_andclass_weights_match_pytorch(configured, blobs):
     )
     _, metrics = mapped_step(task)(state, as_batch(images, labels))
     assert metrics.compute()["loss"] == pytest.approx(
-        (losses.numpy() * task.class_weights[labels]).mean(), rel=1e-5
+        (losses.numpy() * np.array([0.5, 1, 1.5])[labels]).mean(), rel=1e-5
     )
 
 

@@ -67,7 +67,7 @@ def test_recipe_matches_pytorch(recipe, configured):
     assert_close(infer(state.variables, images[0]), net.eval()(inputs[0]), 1e-4, "float32 logits")
 
     def objective(params):
-        logits, _ = calling.train(
+        logits, *_ = calling.train(
             task.module, state.variables | {"params": params}, images[0], jax.random.key(0)
         )
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels[0]).mean(), logits

@@ -1,5 +1,8 @@
 """Starting from a run of ours, or from timm's ResNets."""
 
+import json
+
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -8,7 +11,10 @@ from safetensors.numpy import load_file, save_file
 
 import cifar_jax
 from cifar_jax.errors import InputError
+from cifar_jax.inference.module_program import weights_of
 from cifar_jax.models import ResNet, calling, timm
+from cifar_jax.workflows.network import network_maker
+from cifar_jax.workflows.starting_point import StartingPoint
 
 
 def torch_resnet(tensors, images):
@@ -116,3 +122,57 @@ def test_a_run_of_another_network_is_refused(tiny, tiny_run, tmp_path):
             tiny(model__args={"widths": (4,)}, model__init_from=tiny_run.workdir), tmp_path / "run"
         )
     assert not (tmp_path / "run").exists()
+
+
+class BareHead(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.Dense(3, name="backbone")(x.mean(axis=(1, 2)))  # as wide as the classes are many
+        return x @ self.param("head", nn.initializers.ones, (3, self.num_classes))
+
+
+@pytest.mark.parametrize(
+    ("classes", "keeps_head"), [("abc", True), ("xyz", False), ("xy", False), ("abcd", False)]
+)
+def test_only_what_belongs_to_other_classes_is_fresh(classes, keeps_head, configured):
+    make = network_maker(configured("cnn", model__name=BareHead))
+    start = StartingPoint(weights_of(make((8, 8, 3), 3).structure.variables), classes=tuple("abc"))
+    given = start.variables_for(make((8, 8, 3), len(classes)), tuple(classes))["params"]
+    assert set(given) == ({"backbone", "head"} if keeps_head else {"backbone"})
+
+
+@pytest.fixture
+def start_with(configured, tmp_path):
+    """The starting point of made-up weights in timm's names, with this config.json beside them."""
+    names = (f"layer{stage}.0.conv1.weight" for stage in (1, 2, 3, 4))
+    save_file(dict.fromkeys(names, np.ones((2, 2, 3, 3))), tmp_path / "model.safetensors")
+
+    def start(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), **described):
+        config = {"architecture": "resnet34", "pretrained_cfg": {"mean": mean, "std": std}}
+        (tmp_path / "config.json").write_text(json.dumps(config | described))
+        return StartingPoint.of(configured("finetune", model__init_from=tmp_path))
+
+    return start
+
+
+def test_the_normalisation_comes_from_timms_config(start_with):
+    usual, other = start_with(), start_with(mean=[0.5] * 3, std=[0.25] * 3)
+    assert usual.statistics is None and usual.digest != other.digest
+    np.testing.assert_array_equal(other.statistics["mean"], [127.5] * 3)
+    np.testing.assert_array_equal(other.statistics["std"], [63.75] * 3)
+
+
+@pytest.mark.parametrize(
+    ("described", "message"),
+    [
+        ({"architecture": "resnetaa50"}, "is a resnetaa50, which"),
+        ({"architecture": "resnetblur50"}, "is a resnetblur50, which"),
+        ({"model_args": {"act_layer": "silu"}}, "with its own act_layer"),
+        ({"mean": [0.5]}, "three colours"),
+    ],
+)
+def test_an_unknown_architecture_is_refused(described, message, start_with):
+    with pytest.raises(InputError, match=message):
+        start_with(**described)
