@@ -47,6 +47,11 @@ class Network:
         return find_source_files(map(type, self.structure.modules), self.factory.code)
 
     @property
+    def source_files(self) -> dict[str, bytes]:
+        """What a run's `source/` holds, by relative path."""
+        return self.source.files
+
+    @property
     def helpers_hash(self) -> str | None:
         """Of the user's files that define no module, such as one of functions; None without any."""
         helpers = sorted(set(self.source.files.values()) - set(self.source.defining))

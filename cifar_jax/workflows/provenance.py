@@ -28,7 +28,7 @@ def record_provenance(setup: Setup, run: Run) -> None:
     now = describe_environment(setup.config)
     notice(_device_in_words(now))
     write_json(run.data, describe_data(setup.config, setup.dataset))
-    for name, content in setup.network.source.files.items():
+    for name, content in setup.network.source_files.items():
         write_bytes(run.source / name, content)
     if missing := setup.network.source.missing:
         notice(
