@@ -39,7 +39,7 @@ def splits_of(source, rows, **keys):
 
 @pytest.mark.parametrize("suffix", ["csv", "txt", "jsonl", "json", "xlsx", "parquet"])
 def test_every_format_gives_the_same_rows(days, suffix):
-    path, records = days / f"metadata.{suffix}", [{"File": f, "Label": c} for f, c in ROWS]
+    path, records = days / f"labels.{suffix}", [{"File": f, "Label": c} for f, c in ROWS]
     if suffix == "xlsx":
         book = openpyxl.Workbook()
         book.active.append(["Notes come first"])
@@ -71,6 +71,8 @@ def test_every_format_gives_the_same_rows(days, suffix):
         ("Is Test", ("", "yes"), "test"),
         ("fold", ("train", "dev"), "validation"),
         ("Usage", ("Training", "PrivateTest"), "test"),
+        ("holdout", ("False", "True"), "test"),
+        ("stage", ("train", "eval"), "validation"),
         ("anything", ("train", "test"), "test"),
     ],
 )
@@ -115,6 +117,39 @@ def test_a_table_that_contradicts_the_class_folders(pets):
         opened(pets)
     assert answers(pets, label_column="label")["cat/p0.png"] == ("all", "dog")
     assert answers(pets, label_column="folders")["cat/p0.png"] == ("all", "cat")
+
+
+def test_pictures_named_by_numbers_under_an_unusual_heading(tmp_path):
+    pictures(tmp_path, (f"site{n % 3}/{n}.png" for n in range(6)))
+    lines(tmp_path / "data.csv", "sample,label", *enumerate(PETS * 3))
+    lines(tmp_path / "history.csv", "epoch,loss", *enumerate("554433"))
+    assert counts(tmp_path) == {"all": {"cat": 3, "dog": 3}}
+
+
+def test_a_test_table_without_the_label_column_labels_nothing(tmp_path):
+    plant(tmp_path, "", count=8)
+    lines(tmp_path / "train.csv", "file,animal", *((f"{n}.png", PETS[n % 2]) for n in range(4)))
+    lines(tmp_path / "test.csv", "file,room", *((f"{n}.png", n % 2) for n in range(4, 8)))
+    assert counts(tmp_path) == {"all": {"cat": 2, "dog": 2}}
+
+
+def test_a_list_whose_labels_have_spaces(days):
+    labels = ("Boeing 707", "DC-3", "Cessna Citation X", "DC-3") * 2
+    lines(days / "labels.txt", *zip(TRUTH, labels, strict=True), separator=" ")
+    assert tuple(label for _, label in answers(days).values()) == labels
+
+
+def test_a_file_of_labels_for_each_picture(days):
+    for name, label in ROWS:
+        write(days / name.replace(".png", ".json"), json.dumps({"label": label}))
+    with pytest.raises(InputError, match=r"photo 0\.json.*data\.ignore='\*\.json'"):
+        opened(days)
+
+
+def test_an_npz_for_each_split(tmp_path):
+    for split in TWO_OF_EACH:
+        np.savez(tmp_path / f"{split}.npz", images=np.zeros((4, 8, 8), np.uint8), labels=PETS * 2)
+    assert counts(tmp_path) == TWO_OF_EACH
 
 
 def test_two_tables_must_agree(days):
@@ -189,6 +224,7 @@ def test_one_table_over_split_folders(tmp_path):
         ("info.json", '{"held": ["p0", "p1"]}'),
         ("export.xml", '<a file="cat/p0.png"/><a file="dog/p1.png"/>'),
         ("val_indices.npy", "?"),
+        ("partition.txt", "cat/p0.png 0\ndog/p1.png 0\ndog/p3.png 1\n"),
         ("sheet.xls", "?"),
         ("test.txt", "3\n5\n"),
     ],
@@ -225,7 +261,9 @@ def test_a_label_that_looks_missing(days, labels, classes):
             opened(days)
 
 
-@pytest.mark.parametrize("cell", ["cat dog", "cat|owl", '"cat,dog"', "\"['cat', 'dog']\""])
+@pytest.mark.parametrize(
+    "cell", ["cat dog", "cat|owl", '"cat, owl"', '"cat,dog"', "\"['cat', 'dog']\""]
+)
 def test_several_labels_in_a_cell(days, cell):
     lines(days / "labels.csv", "file,label", *ROWS[1:], (ROWS[0][0], cell))
     with pytest.raises(InputError, match=r"line 9 .*a picture has one label"):

@@ -12,13 +12,14 @@ from cifar_jax.data.sources.listing import folder_of, stem_of, suffix_of
 from cifar_jax.data.sources.readings import Reading
 from cifar_jax.data.sources.source import some, split_named, words_of
 from cifar_jax.data.sources.table_files import FileFinder
-from cifar_jax.data.sources.table_formats import TABLE_SUFFIXES
+from cifar_jax.data.sources.table_formats import TABLE_SUFFIXES, TEXT_SUFFIXES
 from cifar_jax.data.sources.table_rows import Table
 from cifar_jax.errors import InputError
 
 SEARCHED_BYTES = 1 << 20  # of a file that is not a table, for the names of pictures
 LIST_WORDS = {"list", "ids", "idx", "index", "indices", "files", "names"}
-SPLIT_FILE_WORDS = {"split", "splits", "partition", "folds", "trainval"}
+LABEL_KEY = re.compile(r"""["'<](labels?|class|category|split)["'>]|\A\s*\w+\s*\Z""", re.IGNORECASE)
+SIDECAR_SAMPLE = 10
 
 
 @dataclass(eq=False)
@@ -67,14 +68,22 @@ def read_documents(
                 unread[file] = tables.no_rows(reading) if reading.label_heading else None
 
     # `train.json` beside `train.txt` is the same list in another form.
-    read = {reading.file.rpartition(".")[0] for reading in result.readings}
+    read = {reading.file.rpartition(".")[0] for reading in result.readings if reading.named_split}
     suspects = [
         file
         for file, fault in unread.items()
-        if file.rpartition(".")[0] not in read and _is_suspect(finder.root, file, fault, stems)
+        if file.rpartition(".")[0] not in read
+        and _is_suspect(finder.root, file, fault, stems, len(found.pictures))
     ]
+    is_by_folder = not tables.labels_are_elsewhere(data) and not any(
+        r.labels for r in result.readings
+    )
+    if is_by_folder and _sidecars_hold_labels(
+        finder.root, result.sidecars, set(class_folders.values())
+    ):
+        suspects += result.sidecars
     if suspects:
-        raise _cannot_read(suspects, unread[suspects[0]])
+        raise _cannot_read(suspects, unread.get(suspects[0]))
     result.unrelated += unread
     return result
 
@@ -100,27 +109,48 @@ def _is_sidecar(file: str, stems: set[str]) -> bool:
     return stem in stems or stem_of(stem) in stems or in_folder
 
 
-def _is_suspect(root: Path, file: str, fault: InputError | None, stems: set[str]) -> bool:
+def _is_suspect(
+    root: Path, file: str, fault: InputError | None, stems: set[str], pictures: int
+) -> bool:
     """Whether a file that was not read as a table seems to hold labels or splits all the same."""
     suffix, words = suffix_of(file), set(words_of(stem_of(file)))
     is_for_split = split_named(" ".join(words - LIST_WORDS - tables.LABEL_FILE_WORDS), only=True)
-    if is_for_split or words & SPLIT_FILE_WORDS or suffix in ("mat", *SPREADSHEET_SUFFIXES):
+    if (
+        is_for_split
+        or words & {*tables.SPLIT_FILE_WORDS, "trainval"}
+        or suffix in ("mat", *SPREADSHEET_SUFFIXES)
+    ):
         return True
     if tables.is_named_for_labels(file) and (fault or suffix in BINARY_SUFFIXES):
         return True
     if suffix in ("xlsx", "parquet"):  # compressed, so that names cannot be searched for
         return fault is not None
-    try:
-        with (root / file).open("rb") as opened:
-            text = opened.read(SEARCHED_BYTES).replace(b"\0", b"").decode(errors="replace")
-    except OSError:
-        return True
+    text = _start_of(root / file)
+    if suffix in TEXT_SUFFIXES and len(text.splitlines()) - pictures in (0, 1) and pictures > 10:
+        return True  # a line for each picture
     # A bare word or number may be a picture's name by chance, and a name with a digit hardly is.
     names = set(re.findall(r"[\w.()-]+", text)) | set(re.findall(r"[^\"'<>/\\,;\t\r\n]+", text))
     named = {stem_of(name) for name in names if re.search(r"\.[A-Za-z]", name)}
     named |= {name for name in names if not name.isdecimal() and not name.isalpha()}
     named |= set(re.findall(r"/(\d+)\b", text))
     return len(named & stems) > 1
+
+
+def _start_of(path: Path) -> str:
+    """The text to search for names in. Without its zero bytes, UTF-16 can be searched too."""
+    try:
+        with path.open("rb") as file:
+            return file.read(SEARCHED_BYTES).replace(b"\0", b"").decode(errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _sidecars_hold_labels(root: Path, sidecars: list[str], classes: set[str]) -> bool:
+    """Whether the files of single pictures seem to give labels, and other ones than `classes`."""
+    sample = sidecars[:: max(1, len(sidecars) // SIDECAR_SAMPLE)]
+    texts = [_start_of(root / file) for file in sample if suffix_of(file) not in BINARY_SUFFIXES]
+    words = {word for text in texts for word in re.findall(r"[^\s\"'<>/\\]+", text)}
+    return any(map(LABEL_KEY.search, texts)) and words.isdisjoint(classes)
 
 
 def _cannot_read(files: list[str], fault: InputError | None) -> InputError:

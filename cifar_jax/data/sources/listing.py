@@ -64,8 +64,8 @@ def folder_tree(folders: Iterable[str]) -> dict[str, list[str]]:
 
 
 def is_litter(name: str) -> bool:
-    """A hidden file or folder, or one that an operating system left."""
-    return name.startswith(".") or name.lower() in LITTER
+    """A hidden file or folder, or one that an operating system or Excel left."""
+    return name.startswith((".", "~$")) or name.lower() in LITTER
 
 
 def is_picture(name: str, head: bytes | None = None) -> bool:

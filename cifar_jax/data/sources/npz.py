@@ -37,6 +37,24 @@ def read(path: Path) -> Source:
     return Source(parts, classes, set_aside=unused)
 
 
+def read_each(root: Path, files: dict[str, str]) -> Source:
+    """One .npz with all the splits, or one for each. `files` has their paths under `root`."""
+    sources = {split: read(root / file) for split, file in files.items()}
+    first = next(iter(sources.values()))
+    if len(sources) == 1:
+        return first
+    for split, source in sources.items():
+        if len(source.parts) > 1 or source.classes != first.classes:
+            raise InputError(
+                f"{files[split]} must hold one split, with the same classes as the files beside "
+                "it; or give one file as the source"
+            )
+    parts = {split: next(iter(source.parts.values())) for split, source in sources.items()}
+    return Source(
+        parts, first.classes, set_aside=[s for one in sources.values() for s in one.set_aside]
+    )
+
+
 def _pairs(names: list[str], path: Path) -> dict[str, tuple[str, str]]:
     """For each split, the names of its images and of its labels."""
     found: dict[str, tuple[list[str], list[str]]] = {}

@@ -150,7 +150,7 @@ def _read_folder(root: Path, found: Inventory, data: ConfigDict, confined: bool 
         return source
     if found.pictures:
         return picture_sets.read_folder(root, found, data, confined)
-    if inner := [f for f in found.others if suffix_of(f) == "npz" or is_archive(root / f)]:
+    if inner := [f for f in found.others if is_archive(root / f)]:
         raise InputError(f"{data.source} holds no images; give {inner[0]} in it as the source")
     if listed := [file for file in found.documents if suffix_of(file) in ("csv", "tsv")]:
         raise tables.no_pictures(root / listed[0])
@@ -171,8 +171,8 @@ def _read_packed(root: Path, found: Inventory, data: ConfigDict) -> Source | Non
         return None
     elif used := [file for file in found.others if suffix_of(file) in records.SUFFIXES]:
         source = records.read(root, one_for_each_split(used, data.source), data.record_shape)
-    elif len(used := arrays) == 1 and not found.pictures:
-        source = npz.read(root / arrays[0])
+    elif (used := arrays) and not found.pictures:
+        source = npz.read_each(root, one_for_each_split(used, data.source))
     else:
         return None
     unused = sorted(set(found.files) - set(used))

@@ -46,7 +46,7 @@ def read_folder(root: Path, found: Inventory, data: ConfigDict, confined: bool) 
     splits = joined_splits(dividers, set_aside)
     _require_every_list_used(listed, labels, splits, found.pictures)
 
-    layout = f"labels from {_described(sources)}"
+    layout = f"labels from {_described(sources) if len(sources) > 1 else sources[0].name}"
     if sources[0] is classes.reading:
         order = list(dict.fromkeys([*found.pictures, *labels]))
         strays = [picture for picture in classes.strays if picture not in labels]
@@ -103,6 +103,9 @@ def _label_readings(
         return [file_names.read_labels(pictures, data.label_pattern)]
     by_folder = classes.reading
     labelled = [reading for reading in documents.readings if reading.labels]
+    # What is left in a `test.csv` that lacks the training table's column is not a label.
+    headings = {r.label_heading for r in labelled if r.named_split != "test"}
+    labelled = [r for r in labelled if r.is_sure or not headings or r.label_heading in headings]
     has_folders = bool(by_folder.labels) and not classes.doubt
     if not any(reading.is_sure for reading in labelled):
         for reading in documents.readings:
@@ -110,7 +113,8 @@ def _label_readings(
                 raise _no_label_column(reading, pictures, data, has_folders)
     if not labelled:
         unread = documents.sidecars + documents.unrelated
-        is_doubtful = classes.are_batches and documents.sidecars and data.label_column != FOLDERS
+        may_label = documents.sidecars or any(map(tables.is_named_for_labels, unread))
+        is_doubtful = classes.are_batches and may_label and data.label_column != FOLDERS
         if not by_folder.labels or is_doubtful:
             raise _no_labels(pictures, documents, unread, data)
         if classes.doubt:
@@ -228,8 +232,6 @@ def _left_out(unlabelled: list[str], lesser: list[Reading], documents: Documents
 
 def _described(readings: Sequence[Reading]) -> str:
     """The first few readings, for the line that says how the source was understood."""
-    if len(readings) == 1:
-        return readings[0].name
     more = f" and {len(readings) - 3:,} more" if len(readings) > 3 else ""
     return ", ".join(reading.file or reading.name for reading in readings[:3]) + more
 

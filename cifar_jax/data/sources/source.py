@@ -18,7 +18,15 @@ SPLIT_WORDS = {
 }
 FILLER_WORDS = {"", "data", "images", "imgs", "photos", "pictures", "split"}
 # Names, in the form that `plain` gives, for pictures that have no class.
-UNLABELLED_NAMES = {"unlabeled", "unlabelled", "nolabel", "nolabels", "unannotated", "untagged"}
+UNLABELLED_NAMES = {
+    "unlabeled",
+    "unlabelled",
+    "nolabel",
+    "nolabels",
+    "unannotated",
+    "untagged",
+    "unsorted",
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,8 +25,15 @@ OTHER_WORDS = {
 }
 SPLIT_HEADINGS = ("split", "partition", "fold", "kfold")  # whose cells must name splits
 LOOSE_SPLIT_HEADINGS = ("subset", "set", "dataset", "usage", "phase")  # which may mean other things
-KAGGLE_SPLITS = {"publictest": "validation", "privatetest": "test"}
+OTHER_SPLIT_NAMES = {
+    "publictest": "validation",
+    "eval": "validation",
+    "privatetest": "test",
+    "holdout": "test",
+    "heldout": "test",
+}
 YES, NO = {"1", "1.0", "true", "yes", "y"}, {"0", "0.0", "false", "no", "n", ""}
+MOST_SPLITS = 4  # different values in a column that is taken for splits by its cells alone
 BOX_COLUMNS = 4
 
 # What people, databases and failed spreadsheet formulas write where there is no label.
@@ -67,7 +74,7 @@ def split_column(table: Table, free: list[int]) -> Column | None:
 def _flagged_split(table: Table, place: int) -> str | None:
     """The split that a yes-or-no column such as `is_valid` is about."""
     words = [word for word in words_of(table.headings[place]) if word not in ("is", "in", "image")]
-    split = split_named(" ".join(words), only=True)
+    split = _split_in(" ".join(words), only=True)
     values = {cell.lower() for cell in set(table.cells[place])} if split else set()
     return split if values <= YES | NO and values & YES and values & NO else None
 
@@ -82,7 +89,7 @@ def _splits_from_flags(table: Table, flags: dict[int, str]) -> list[str]:
 
 
 def _split_in(cell: str, only: bool = False) -> str | None:
-    return KAGGLE_SPLITS.get(plain(cell)) or split_named(cell, only)
+    return OTHER_SPLIT_NAMES.get(plain(cell)) or split_named(cell, only)
 
 
 def _names_splits(table: Table, place: int) -> bool:
@@ -91,8 +98,10 @@ def _names_splits(table: Table, place: int) -> bool:
         return bool(values)
     if heading in LOOSE_SPLIT_HEADINGS:
         return any(map(_split_in, values))
-    named = all(_split_in(value, only=True) for value in values)
-    return named and len(set(map(_split_in, values))) > 1
+    if not 1 < len(values) <= MOST_SPLITS:
+        return False
+    named = {_split_in(value, only=True) for value in values}
+    return len(named) > 1 and ("train" in named or None not in named)
 
 
 def _named_splits(table: Table, place: int) -> list[str]:
@@ -155,20 +164,20 @@ def column_like_folders(table: Table, free: list[int], folders: Sequence[str]) -
 
 
 def _one_hot(table: Table, free: list[int]) -> Column | None:
-    places = [place for place in free if set(table.cells[place]) <= {"0", "1", "0.0", "1.0", ""}]
-    places = [place for place in places if any(table.cells[place])]
+    values = {place: set(map(str.lower, set(table.cells[place]))) for place in free}
+    places = [place for place in free if values[place] <= YES | NO and values[place] != {""}]
     if len(places) < 2 or table.headings[0] == "column 1":
         return None
     labels = [""] * len(table.lines)
     for place in places:
         for row, cell in enumerate(table.cells[place]):
-            if cell in YES and labels[row]:
+            if cell.lower() in YES and labels[row]:
                 raise InputError(
                     f"{table.where(row)} marks both '{labels[row]}' and '{table.headings[place]}', "
                     "but a picture has one label; keep one, or name one column with "
                     "data.label_column"
                 )
-            if cell in YES:
+            if cell.lower() in YES:
                 labels[row] = table.headings[place]
     return Column(places, labels, is_sure=2 * sum(map(bool, labels)) > len(labels))
 
@@ -211,11 +220,13 @@ def _check_each(table: Table, labels: list[str], counts: Mapping[str, int]) -> N
     pieces = {label: frozenset(re.findall(r"[^\s,;|]+", label)) for label in counts}
     orders = Counter(pieces.values())
     uses = Counter(piece for found in pieces.values() for piece in found)
+    are_tags = table.column(["tags"]) == labels
     seen: dict[object, str] = {}
     for label, found in pieces.items():
         other = seen.setdefault(_meaning(label), label)
         is_list = label[0] in "[{" and "," in label
         is_joined = bool(re.search(r"[;|]|,\S", label)) and any(uses[p] > 1 for p in found)
+        is_joined |= "," in label and any(piece in counts for piece in found)
         is_mixed = orders[found] > 1 or all(piece in counts for piece in found)
         if "\n" in label:
             fault = "has a line break in a cell; close its quote"
@@ -224,7 +235,7 @@ def _check_each(table: Table, labels: list[str], counts: Mapping[str, int]) -> N
                 f"has the label '{label}' and {table.where(labels.index(other))} has '{other}'; "
                 "spell them alike, or more differently"
             )
-        elif is_list or (len(found) > 1 and (is_joined or is_mixed)):
+        elif is_list or (len(found) > 1 and (are_tags or is_joined or is_mixed)):
             fault = (
                 f"has the labels '{label[:80]}', but a picture has one label; keep one, or join "
                 "the words with _ if they name one class"

@@ -46,7 +46,8 @@ def sheets_of(path: Path) -> list[Sheet]:
     if suffix in JSON_SUFFIXES:
         return [_json(text, path).__iter__]
     separators = [mark for mark in ",;\t|" if mark in text] or [","]
-    return [*(partial(_separated, text, mark, path) for mark in separators), partial(_spaced, text)]
+    spaced = [] if suffix == "csv" and "," in text else [partial(_spaced, text)]
+    return [*(partial(_separated, text, mark, path) for mark in separators), *spaced]
 
 
 def as_text(value: Any) -> str:
@@ -91,15 +92,18 @@ def _separated(text: str, separator: str, path: Path) -> Iterator[Row]:
 
 
 def _spaced(text: str) -> Iterator[Row]:
-    """A `path label` list. Both may hold spaces, as long as the path has its extension."""
+    """A `path label` list. A path may hold spaces if it has its extension, and so may a label."""
+    rows = []
     for line, content in enumerate(unicodedata.normalize("NFC", text).split("\n"), 1):
         cells = content.split()
-        if len(cells) > 2 and (found := PATH_FIRST.fullmatch(content.strip())):
-            rest = (found[2] or "").split()
-            is_one_label = rest and not any(word[-1].isdigit() for word in rest)
-            cells = [found[1], *([" ".join(rest)] if is_one_label else rest)]
+        if len(cells) > 1 and (found := PATH_FIRST.fullmatch(content.strip())):
+            cells = [found[1], *(found[2] or "").split()]
         if cells and not cells[0].startswith("#"):
-            yield line, cells
+            rows.append((line, cells))
+    # Columns come in the same number on every line, and the words of a label do not.
+    are_columns = len({len(cells) for _, cells in rows}) == 1
+    for line, (first, *rest) in rows:
+        yield line, [first, *rest] if are_columns else [first, " ".join(rest)]
 
 
 def _json(text: str, path: Path) -> list[Row]:

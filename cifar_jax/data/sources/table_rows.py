@@ -113,7 +113,7 @@ def _start(top: list[list[str]], given: str | None, names_picture: NamesPicture)
             if is_name and holds_pictures(place, top[number:], 0.5):
                 above = top[number - 1] if number else []
                 is_header = _is_header(above, row, place)
-                sureness = (True, len(row) > 1, False)
+                sureness = (True, _width(row) > 1, False)
                 return Start(above if is_header else None, number, place, sureness)
     return by_heading
 

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from cifar_jax.data.sources.table_rows import Table, read_table
 from cifar_jax.errors import InputError
 
 LABEL_FILE_WORDS = {"label", "labels", "annotation", "annotations", "truth", "groundtruth", "gt"}
+SPLIT_FILE_WORDS = {"split", "splits", "partition", "folds"}
 # Headings of the tables that `predict`, `audit` and a run write.
 OUR_HEADINGS = ({"prediction", "confidence"}, {"suggestion", "score"})
 MOST_COLUMNS = 256  # past which they are taken for pixels
@@ -42,15 +44,26 @@ def table_in(
 ) -> Table | None:
     """The table in `file`, or None if it is about something else than these pictures."""
     home, split = folder_of(file), split_of_file(file)
-    # Any file is full of numbers, so they count as pictures' names only where those are expected.
-    numbers_count = is_chosen or is_named_for_labels(file) or bool(split_named(stem_of(file)))
 
-    def names_picture(cell: str) -> bool:
+    def names_picture(cell: str, numbers_count: bool) -> bool:
         if cell.isdecimal():
             return numbers_count and len(finder.candidates(cell, home, split)) == 1
         return bool(finder.candidates(cell, home))
 
-    return read_table(finder.root / file, file, data.file_column, names_picture)
+    def read_with(numbers_count: bool) -> Table | None:
+        test = partial(names_picture, numbers_count=numbers_count)
+        return read_table(finder.root / file, file, data.file_column, test)
+
+    # Any file is full of numbers, so they are taken for pictures' names only where the file's name
+    # or a heading says that it is about labels or splits.
+    if is_chosen or is_named_for_labels(file) or split_named(stem_of(file)):
+        return read_with(numbers_count=True)
+    if table := read_with(numbers_count=False):
+        return table
+    if (table := read_with(numbers_count=True)) is None:
+        return None
+    free = [place for place in range(len(table.headings)) if place != table.file_place]
+    return table if any(label_and_split_columns(table, free, data)) else None
 
 
 def is_ours(table: Table) -> bool:
@@ -135,6 +148,16 @@ def read(
     reading = Reading(table.name, file=table.name)
     if not splits and (split := split_of_file(table.name)):
         splits, reading.named_split = Column([], [split] * len(table.lines)), split
+    if (
+        not splits
+        and not labels
+        and free
+        and SPLIT_FILE_WORDS.intersection(words_of(stem_of(table.name)))
+    ):
+        raise InputError(
+            f"{table.name} is named for splits, but none of its columns names them; write train, "
+            "val or test for each picture"
+        )
     pictures = _pictures(table, finder, splits, labels)
     if not labels and not labels_are_elsewhere(data):
         unread = [place for place in free if place not in (*taken, group)]
@@ -182,8 +205,9 @@ def _unnamed_label_column(
         return column
     places = table_columns.possible_label_places(table, free)
     is_list = table.headings[0] == "column 1"
+    is_named = is_named_for_labels(table.name) or bool(split_of_file(table.name))
     if len(places) == 1 and (is_list or len(free) == 1):
-        return Column(places, table.cells[places[0]], is_sure=is_list)
+        return Column(places, table.cells[places[0]], is_sure=is_list and is_named)
     reading.undecided = [table.headings[place] for place in places]
     return None
 
