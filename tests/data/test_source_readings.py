@@ -12,11 +12,13 @@ from source_samples import answers, counts, lines, opened, pictures
 
 from cifar_jax.data.sources.opening import is_published, source_root
 from cifar_jax.errors import InputError
+from cifar_jax.run.outputs import Output
 
 PETS = ("cat", "dog")
 ROWS = [(f"day {n // 4}/photo {n}.png", PETS[n % 2]) for n in range(8)]
 TRUTH = {name: ("all", label) for name, label in ROWS}
 TWO_OF_EACH = {split: {"cat": 2, "dog": 2} for split in ("train", "test")}
+RUN_RECORD = '{"format_version": 1, "inputs": {"the class names": "0"}}'
 IN_FOLDERS = [(f"{PETS[n % 2]}/p{n}.png", PETS[n % 2]) for n in range(8)]
 
 
@@ -306,10 +308,11 @@ def test_a_class_may_be_named_mask(tmp_path, classes):
 
 def test_our_own_outputs_are_never_data(pets):
     before = answers(pets)
-    write(pets / "first try/run.json", '{"format_version": 1, "inputs": {}}')
-    write(pets / "cat/search/sweep.json", '{"trials": {}}')
+    write(pets / "first try/run.json", RUN_RECORD)
+    write(pets / "cat/search/sweep.json", '{"trials": {"cnn-0123abcd": {}}}')
     plant(pets, "first try/figures", "cat/search/a/figures", "dog/runs/inspect", count=1)
     lines(pets / "first try/predictions.csv", "id,label", "cat/p0.png,dog")
+    Output.choose(None, pets / "cat/sheet.png", overwrite=False).write(encoded(np.eye(8) > 0))
     lines(pets / "answers.csv", "path,prediction,confidence", "cat/p0.png,dog,0.9")
     lines(pets / "audit.csv", "id,label,suggestion,score", "cat/p0.png,cat,dog,0.9")
     assert answers(pets) == before
@@ -317,7 +320,7 @@ def test_our_own_outputs_are_never_data(pets):
 
 def test_a_folder_named_as_a_built_in_set(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write(tmp_path / "digits/run.json", '{"format_version": 1, "inputs": {}}')
+    write(tmp_path / "digits/run.json", RUN_RECORD)
     plant(tmp_path / "digits", "one", "two", count=2)
     assert opened("digits").published
     (tmp_path / "digits/run.json").unlink()

@@ -14,6 +14,8 @@ from cifar_jax.data.sources.source import some
 from cifar_jax.data.sources.table_formats import TABLE_SUFFIXES
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
+from cifar_jax.run import SWEEP_FILE
+from cifar_jax.run.workdir import is_run, is_sweep
 
 # Formats that are not read here, but that people keep labels in.
 MARKUP_SUFFIXES = ("xml", "yaml", "yml")
@@ -26,15 +28,14 @@ PAPERWORK = re.compile(
     re.IGNORECASE,
 )
 
-# A folder is ours if it has one of these files, with these keys: a run, a sweep or a saved model.
-MARKERS = {
-    "run.json": {"format_version", "inputs"},
+# A bundle has no run.json, and a saved model no config.json. These files and keys mark them.
+MARKER_KEYS = {
     "config.json": {"data", "model", "augment", "optimizer"},
-    "sweep.json": {"trials"},
     "model.json": {"format_version", "sha256"},
 }
+MARKERS = ("run.json", SWEEP_FILE, *MARKER_KEYS)
 OUR_FILES = re.compile(
-    r"(.*/)?(runs/(inspect|compare)/.*|(weights|preprocessing)\.npz|model\.pt"
+    r"(.*/)?(runs/(inspect|compare|explain)/.*|(weights|preprocessing)\.npz|model\.pt"
     r"|[^/]*\.(onnx|stablehlo)(\.json)?)"
 )
 
@@ -106,7 +107,9 @@ def describe_others(files: list[str]) -> list[str]:
 
 def is_our_folder(folder: Path) -> bool:
     """Whether a run, a sweep or a saved model is in `folder`, finished or not."""
-    for name, keys in MARKERS.items():
+    if is_run(folder) or is_sweep(folder):
+        return True
+    for name, keys in MARKER_KEYS.items():
         with suppress(InputError):
             if isinstance(content := read_json(folder / name), dict) and keys <= content.keys():
                 return True
@@ -115,6 +118,6 @@ def is_our_folder(folder: Path) -> bool:
 
 def _without_our_outputs(root: Path, files: list[str]) -> list[str]:
     """Someone who trains on `.` gets runs inside the source. Their figures are not a class."""
-    marked = {folder_of(file) for file in files if file.endswith(tuple(MARKERS))}
+    marked = {folder_of(file) for file in files if file.endswith(MARKERS)}
     ours = tuple(f"{folder}/" for folder in marked if folder and is_our_folder(root / folder))
     return [file for file in files if not file.startswith(ours) and not OUR_FILES.fullmatch(file)]

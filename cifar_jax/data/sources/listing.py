@@ -1,5 +1,6 @@
 """Which files of a folder count, and whether any of them has changed."""
 
+import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -87,8 +88,9 @@ def walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator
         return
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        receipts = {entry.name for entry in entries if entry.name.endswith(".sha256")}
         for entry in entries:
-            if is_litter(entry.name):
+            if is_litter(entry.name) or (receipts and _is_our_output(entry, receipts)):
                 continue
             if entry.is_dir():
                 yield from walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
@@ -97,6 +99,14 @@ def walk(folder: str, prefix: str = "", above: tuple[str, ...] = ()) -> Iterator
                 yield prefix + entry.name
     except OSError as error:
         raise InputError(f"cannot list {folder}: {error.strerror}") from error
+
+
+def _is_our_output(entry: os.DirEntry[str], receipts: set[str]) -> bool:
+    """Whether a file is still the one that a command wrote, as its hidden receipt shows."""
+    if (name := f".{entry.name}.sha256") not in receipts or not entry.is_file():
+        return False
+    digest = hashlib.sha256(Path(entry).read_bytes()).hexdigest()
+    return Path(entry).with_name(name).read_bytes() == digest.encode()
 
 
 def stamp(paths: Iterable[str | Path]) -> str:
