@@ -65,8 +65,8 @@ def find_kernels(jaxpr: Any, variables: dict[str, Any]) -> Kernels:
     _follow(jaxpr, [*inputs, None], found)
     for origins in inputs:  # a layer may multiply and sum by hand, and still call it a kernel
         for name, places in (origins or {}).items():
-            if name.endswith("kernel") and name not in found:
-                _record(found, name, places, summed=places[:-1])
+            if name.endswith("kernel") and (kernel := _kernel(places, summed=places[:-1])):
+                found.setdefault(name, kernel)
     return {name: kernel for name, kernel in found.items() if not NEVER_KERNELS.search(name)}
 
 
@@ -151,22 +151,21 @@ def _record_product(equation: Any, inputs: list[Origins], found: Kernels) -> Non
         sides = list(zip(inputs, *numbers, strict=True))
     for origins, summed, batched in sides:
         for name, places in (origins or {}).items():
-            _record(found, name, places, summed, batched)
+            # A product with the images overrules one such as spectral normalisation's own.
+            if (None in inputs or name not in found) and (
+                kernel := _kernel(places, summed, batched)
+            ):
+                found[name] = kernel
 
 
-def _record(
-    found: Kernels,
-    name: str,
-    places: tuple[int, ...],
-    summed: Sequence[int],
-    batched: Sequence[int] = (),
-) -> None:
-    """Note the first product that a parameter enters, unless it enters as a mere vector."""
+def _kernel(
+    places: tuple[int, ...], summed: Sequence[int], batched: Sequence[int] = ()
+) -> Kernel | None:
+    """The kernel whose axes lie at these places of a product's operand; None for a mere vector."""
     stacked = tuple(axis for axis, place in enumerate(places) if place in (STACKED, *batched))
     others = tuple(axis for axis in range(len(places)) if axis not in stacked)
     inputs = tuple(axis for axis in others if places[axis] in summed)
     outputs = tuple(axis for axis in others if axis not in inputs)
     if LOST in places:
         inputs, outputs = others[:-1], others[-1:]  # Flax's convention
-    if inputs and outputs:
-        found.setdefault(name, Kernel(stacked, inputs, outputs))
+    return Kernel(stacked, inputs, outputs) if inputs and outputs else None

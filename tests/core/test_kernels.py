@@ -60,6 +60,15 @@ def test_each_kernels_axes(structure):
     assert structure.kernels == expected
 
 
+def test_the_product_with_the_images_decides():
+    class Normalised(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return nn.SpectralNorm(nn.Dense(5))(x.mean(axis=(1, 2)), update_stats=train)
+
+    assert trace(Normalised(), (8, 8, 3), 5).kernels == {"Dense_0/kernel": Kernel((), (0,), (1,))}
+
+
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_a_built_in_networks_kernels_are_its_parameters_with_several_axes(name):
     structure = trace(BUILT_IN[name](3), (32, 32, 3), 3)
