@@ -3,9 +3,8 @@
 import numpy as np
 
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.images.decoding import decode
 from cifar_jax.data.splits import cuts
-from cifar_jax.data.splits.copies import THUMBNAIL_SHAPE, copy_groups, joined
+from cifar_jax.data.splits.evidence import first_with_same
 
 
 def doubt(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -18,11 +17,8 @@ def doubt(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def assign_folds(split: Split, folds: int, seed: int) -> np.ndarray:
-    """Each image's fold. Copies of a picture stay together, and so do the source's own groups."""
-    small = np.stack([decode(split.store[row], THUMBNAIL_SHAPE, "stretch") for row in split.rows])
-    groups = copy_groups(split.hashes[:, 0], split.labels, small)
-    if split.groups is not None:
-        groups = joined(groups, split.groups)
+    """Each image's fold. A group, such as a picture and its copies, stays in one."""
+    groups = first_with_same(split.hashes[:, 0]) if split.groups is None else split.groups
     names, group = np.unique(groups, return_inverse=True)
     tickets = np.random.default_rng(seed).random(len(names))[group]
     return cuts.folds(split.labels, groups, tickets, folds)

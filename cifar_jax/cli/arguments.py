@@ -37,6 +37,22 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_network(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--network",
+        metavar="FILE.py:NAME",
+        help="your own network's code, if the program stored with the model no longer opens",
+    )
+
+
+def add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        metavar="SOURCE",
+        help="other labelled images, or the run's own if they have moved",
+    )
+
+
 def add_format(parser: argparse.ArgumentParser, *others: str) -> None:
     parser.add_argument("--format", choices=("text", "json", *others), default="text")
 

@@ -3,7 +3,15 @@
 import argparse
 import sys
 
-from cifar_jax.cli.arguments import add_format, add_run, positive_int, print_json, print_table
+from cifar_jax.cli.arguments import (
+    add_data,
+    add_format,
+    add_network,
+    add_run,
+    positive_int,
+    print_json,
+    print_table,
+)
 from cifar_jax.console import notice
 from cifar_jax.files import csv_text
 
@@ -13,6 +21,8 @@ SHOWN = 20  # as text; the other formats have every image
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
+    add_network(parser)
+    add_data(parser)
     parser.add_argument("--split", choices=("train", "validation", "test"), default="train")
     parser.add_argument(
         "--folds", type=positive_int, metavar="N", help="for the training split (default: 2)"
@@ -28,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cifar_jax.workflows.audit import audit
 
-    rows = audit(args.run, args.split, args.folds, args.stand_in)
+    rows = audit(args.run, args.split, args.folds, args.stand_in, args.data, args.network)
     cells = [[row["id"], row["label"], row["suggestion"], f"{row['score']:.6f}"] for row in rows]
     if args.format == "json":
         print_json(rows)

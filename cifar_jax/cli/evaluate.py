@@ -4,7 +4,14 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from cifar_jax.cli.arguments import add_format, add_model, print_json, print_table
+from cifar_jax.cli.arguments import (
+    add_data,
+    add_format,
+    add_model,
+    add_network,
+    print_json,
+    print_table,
+)
 from cifar_jax.console import printable
 from cifar_jax.reports.wording import CLASS_COLUMNS, class_cells, decimal, images
 
@@ -18,9 +25,8 @@ FIGURES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument(
-        "--data", metavar="SOURCE", help="labelled images; by default the run's own"
-    )
+    add_network(parser)
+    add_data(parser)
     parser.add_argument("--split", metavar="NAME", help="train, validation (the default) or test")
     add_format(parser)
 
@@ -29,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     from cifar_jax.reports.cautions import split_warnings
     from cifar_jax.workflows.evaluate import evaluate
 
-    metrics = evaluate(args.run, args.data, args.split)
+    metrics = evaluate(args.run, args.data, args.split, args.network)
     warnings = split_warnings(metrics["split"], metrics)
     if args.format == "json":
         print_json(metrics | {"warnings": warnings})

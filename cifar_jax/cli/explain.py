@@ -3,7 +3,15 @@
 import argparse
 from pathlib import Path
 
-from cifar_jax.cli.arguments import add_format, add_overwrite, add_run, print_json, print_table
+from cifar_jax.cli.arguments import (
+    add_data,
+    add_format,
+    add_network,
+    add_overwrite,
+    add_run,
+    print_json,
+    print_table,
+)
 from cifar_jax.console import printable
 
 PLACES = (
@@ -15,6 +23,8 @@ PLACES = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
+    add_network(parser)
+    add_data(parser)
     parser.add_argument(
         "paths",
         metavar="IMAGE",
@@ -34,7 +44,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cifar_jax.workflows.explain import explain
 
-    result = explain(args.run, args.paths, args.class_name, args.output, overwrite=args.overwrite)
+    result = explain(
+        args.run,
+        args.paths,
+        args.class_name,
+        args.output,
+        overwrite=args.overwrite,
+        data=args.data,
+        network=args.network,
+    )
     if args.format == "json":
         print_json(result)
         return

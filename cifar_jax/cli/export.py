@@ -2,12 +2,13 @@
 
 import argparse
 
-from cifar_jax.cli.arguments import add_model, add_overwrite
+from cifar_jax.cli.arguments import add_model, add_network, add_overwrite
 from cifar_jax.console import notice, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
+    add_network(parser)
     parser.add_argument(
         "--format", required=True, choices=("onnx", "stablehlo", "npz", "torch", "bundle")
     )
@@ -29,6 +30,7 @@ def run(args: argparse.Namespace) -> None:
         args.output,
         overwrite=args.overwrite,
         with_pictures=args.with_pictures,
+        network=args.network,
     )
     notice(f"checked: its probabilities are within {done.difference:.1e} of `predict`'s")
     for path in done.files:

@@ -10,7 +10,7 @@ from cifar_jax.errors import InputError
 
 FINDINGS = {
     "duplicates": "Duplicates (images that repeat one in their own split)",
-    "leaks": "Leaks (held-out images that repeat one in another split)",
+    "leaks": "Leaks (held-out images that repeat one in another split, or share its group)",
     "conflicts": "Conflicts (images that repeat one of another class)",
 }
 
@@ -46,7 +46,14 @@ def _print_text(found: dict[str, Any]) -> None:
 
     shape = " x ".join(map(str, found["image_shape"]))
     lines = ["", f"Images: {shape}; other shapes are fitted by {found['resize']}"]
-    lines += [f"Mirroring: {'keeps' if found['mirror_is_safe'] else 'seems to change'} the class"]
+    flips = (
+        "on (a flipped picture seems to keep its class)",
+        "off (a flip seems to change it)",
+    )
+    lines += [f"Horizontal flips: {flips[not found['mirror_is_safe']]}"]
+    groups = found["groups"]
+    lines += [f"Images that share a group: {groups['grouped']:,}"]
+    lines += [f"  by {evidence}" for evidence in groups["evidence"]]
     lines += [f"Skipped: {len(found['skipped']):,}"]
     lines += [f"  {item['path']}: {item['reason']}" for item in found["skipped"]]
     for kind, title in FINDINGS.items():
@@ -56,5 +63,6 @@ def _print_text(found: dict[str, Any]) -> None:
             lines += [f"  {second} ({there}) repeats {first} ({here})"]
         if count > len(examples):
             lines += [f"  and {count - len(examples):,} more"]
+    lines += [f"warning: {caveat}" for caveat in found["caveats"]]
     lines += [f"Contact sheet: {found['contact_sheet']}"]
     print("\n".join(map(printable, lines)))

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
-from cifar_jax.cli.arguments import add_format, add_model, positive_int, print_json
+from cifar_jax.cli.arguments import add_format, add_model, add_network, positive_int, print_json
 from cifar_jax.console import printable
 from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import csv_text
@@ -17,6 +17,7 @@ UNSURE, UNREADABLE = "unsure", "unreadable"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
+    add_network(parser)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, folders or archives")
     parser.add_argument(
         "--top-k", type=positive_int, default=1, metavar="N", help="show the N likeliest classes"
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     from cifar_jax.inference.classifier import load
     from cifar_jax.workflows.predict import predict
 
-    classifier = load(args.run)
+    classifier = load(args.run, args.network)
     rows, unreadable = [], 0
     for answer in predict(classifier, args.paths, args.top_k, args.threshold):
         unreadable += answer.prediction is None

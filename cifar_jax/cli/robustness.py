@@ -2,13 +2,23 @@
 
 import argparse
 
-from cifar_jax.cli.arguments import add_format, add_run, positive_int, print_json, print_table
+from cifar_jax.cli.arguments import (
+    add_data,
+    add_format,
+    add_network,
+    add_run,
+    positive_int,
+    print_json,
+    print_table,
+)
 from cifar_jax.cli.evaluate import accuracy_line
 from cifar_jax.reports.wording import estimate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
+    add_network(parser)
+    add_data(parser)
     parser.add_argument("--split", choices=("train", "validation", "test"), default="validation")
     parser.add_argument(
         "--limit",
@@ -22,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cifar_jax.workflows.robustness import robustness
 
-    result = robustness(args.run, args.split, args.limit)
+    result = robustness(args.run, args.split, args.limit, args.data, args.network)
     if args.format == "json":
         print_json(result)
         return

@@ -13,6 +13,8 @@ from cifar_jax.config.key import (
     whole,
 )
 
+READING_KEYS = ("file_column", "label_column", "label_pattern", "ignore")  # how to read a source
+
 DATA_KEYS = {
     "source": Key("cifar10", TEXT, "`cifar10`, `cifar100`, `digits`, `tfds:NAME`, or a path."),
     "image_size": Key(

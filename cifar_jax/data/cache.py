@@ -1,8 +1,9 @@
-"""Folders in the cache: made whole or not at all, and only the newest version is kept."""
+"""Folders in the cache: made whole or not at all, checked before use, and one version of each."""
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import xxhash
@@ -11,47 +12,74 @@ from filelock import FileLock
 from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import cache_dir
 
+CHECKSUM = ".checksum"
+BLOCK_BYTES = 1 << 20
+# Every byte of a folder is checked, except in an unpacked archive. That may hold many gigabytes of
+# photos which are never read again, so only each file's time, size and first page are.
+CHECKED_BYTES = {"unpacked": 4096}
+
 
 def cached_dir(kind: str, subject: str, version: str, make: Callable[[Path], None]) -> Path:
-    """The folder that `make` filled for this version of `subject`, filling it now if need be."""
-    shelf = cache_dir().absolute() / kind / xxhash.xxh3_64_hexdigest(os.fsencode(subject))
-    folder = shelf / version
-    if _is_whole(folder):
+    """The folder that `make` filled for this version of `subject`, filling it now if need be.
+
+    A folder that has changed since, as through a cleaner or a power cut, is made again. Raises
+    `CifarJaxError` if the cache cannot be written.
+    """
+    home = cache_dir().absolute() / kind / xxhash.xxh3_64_hexdigest(os.fsencode(subject))
+    folder, limit = home / version, CHECKED_BYTES.get(kind)
+    if _is_whole(folder, limit):
         return folder
     try:
-        shelf.mkdir(parents=True, exist_ok=True)
-        with FileLock(shelf.with_suffix(".lock")):  # runs that start together share the work
-            if not _is_whole(folder):
-                _replace(folder, make)
+        home.mkdir(parents=True, exist_ok=True)
+        with _one_at_a_time(home):
+            if not _is_whole(folder, limit):
+                _replace(folder, make, limit)
     except OSError as error:
         raise CifarJaxError(
-            f"cannot write the cache in {shelf}: {error.strerror or error}; "
+            f"cannot write the cache in {home}: {error.strerror or error}; "
             "free some space, or set XDG_CACHE_HOME to another folder"
         ) from error
     return folder
 
 
-def _replace(folder: Path, make: Callable[[Path], None]) -> None:
+@contextmanager
+def _one_at_a_time(home: Path) -> Iterator[None]:
+    """Runs that start together share the work, on any file system that has locks."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # If the folder cannot be written at all, that shows next.
+            stack.enter_context(FileLock(home.with_suffix(".lock")))
+        yield
+
+
+def _replace(folder: Path, make: Callable[[Path], None], limit: int | None) -> None:
     for old in folder.parent.iterdir():  # earlier versions, and what a killed process left
         shutil.rmtree(old, ignore_errors=True)
     scratch = folder.with_name("partial")
     scratch.mkdir()
     try:
         make(scratch)
-        (scratch / ".size").write_text(_size(scratch))
+        (scratch / CHECKSUM).write_bytes(_checksum(scratch, limit))
         scratch.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _is_whole(folder: Path) -> bool:
-    """False too after a cleaner removed some files, or a power cut left one short."""
+def _is_whole(folder: Path, limit: int | None) -> bool:
     try:
-        return (folder / ".size").read_text() == _size(folder)
+        return (folder / CHECKSUM).read_bytes() == _checksum(folder, limit)
     except OSError:
         return False
 
 
-def _size(folder: Path) -> str:
+def _checksum(folder: Path, limit: int | None) -> bytes:
+    digest = xxhash.xxh3_128()
     files = (Path(home, name) for home, _, names in os.walk(folder) for name in names)
-    return str(sum(file.stat().st_size for file in files if file.name != ".size"))
+    for path in sorted(path for path in files if path.name != CHECKSUM):
+        with path.open("rb", buffering=0) as file:
+            status = os.fstat(file.fileno())
+            digest.update(b"%d %d" % (status.st_size, status.st_mtime_ns if limit else 0))
+            while block := file.read(limit or BLOCK_BYTES):
+                digest.update(block)
+                if limit:
+                    break
+    return digest.digest()

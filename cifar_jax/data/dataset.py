@@ -4,9 +4,15 @@ import dataclasses
 import hashlib
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+
+if TYPE_CHECKING:  # `predict` needs neither, and should not wait for SciPy
+    from cifar_jax.data.images.depth import ValueRange
+    from cifar_jax.data.splits.evidence import Evidence
+
+SPLIT_NAMES = ("train", "validation", "test")
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +23,10 @@ class Split:
     rows: np.ndarray  # this split's places in the store
     labels: np.ndarray  # int32 indices into the classes
     ids: np.ndarray  # text: a relative path, or the position in the source's own split
-    hashes: np.ndarray  # uint64 (images, k): images that share any of these are the same image
-    groups: np.ndarray | None = None  # pictures that share a value are not independent
+    hashes: np.ndarray  # uint64 (images, 1), of the pixels before resizing
+    groups: np.ndarray | None = None  # Pictures that share a value are not independent.
+    seen: np.ndarray | None = None  # bool: the model has trained on it, a copy, or its group
+    evidence: "Evidence | None" = None  # from which the groups were found
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -27,12 +35,16 @@ class Split:
         return self.store[self.rows[index]]
 
     def take(self, index: np.ndarray | slice) -> Self:
-        parts = ["rows", "labels", "ids", "hashes"] + ["groups"] * (self.groups is not None)
-        return dataclasses.replace(self, **{name: getattr(self, name)[index] for name in parts})
+        """The images that a mask, a slice or an array of places selects."""
+        names = ("rows", "labels", "ids", "hashes", "groups", "seen")
+        arrays = {name: getattr(self, name) for name in names}
+        taken = {name: array[index] for name, array in arrays.items() if array is not None}
+        evidence = self.evidence and self.evidence.take(index)
+        return dataclasses.replace(self, evidence=evidence, **taken)
 
-    def without(self, hashes: np.ndarray) -> Self:
-        """The images that are none of those with these hashes."""
-        return self.take(np.flatnonzero(~np.isin(self.hashes, hashes).any(axis=1)))
+    def unseen(self) -> Self:
+        """The images that may count towards a held-out figure."""
+        return self if self.seen is None else self.take(~self.seen)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -47,6 +59,7 @@ class Dataset:
     resize: str  # the rule that brings a picture of another shape to `image_shape`
     facts: dict[str, Any] = field(default_factory=dict)  # for data.json: files skipped, leaks
     true_labels: np.ndarray | None = None  # the source's own, if `train` has been given others
+    value_range: "ValueRange" = None  # the one scale for pictures with more than 8 bits a value
 
     @property
     def image_shape(self) -> tuple[int, int, int]:

@@ -1,8 +1,10 @@
-"""From a source to a data set: decode, match the classes, cut the splits, and note the faults."""
+"""From a source to a data set: decode the pictures, find their groups, and cut the splits."""
 
 import copy
 import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,148 +12,247 @@ import numpy as np
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
 from cifar_jax.data.classes import numbered, training_classes
-from cifar_jax.data.dataset import Dataset, Split
-from cifar_jax.data.images.decoded import Decoded, copies_across, decoded_parts, report_skipped
-from cifar_jax.data.images.sizing import choose_shape, survey
+from cifar_jax.data.dataset import SPLIT_NAMES, Dataset, Split
+from cifar_jax.data.images.decoded import Decoded, choose_format, decoded_parts, report_skipped
+from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.relabelling import file_digest, labels_from, noisy
 from cifar_jax.data.sources.opening import open_source
-from cifar_jax.data.sources.source import UNSPLIT, Source
+from cifar_jax.data.sources.source import UNSPLIT, Source, some
 from cifar_jax.data.splits import cuts
+from cifar_jax.data.splits.evidence import sizes_of
+from cifar_jax.data.splits.groups import Grouping, check_named_groups, find_groups, gather_evidence
 from cifar_jax.data.splits.overlaps import overlaps
+from cifar_jax.data.splits.seen import TrainedOn, mark_seen
 from cifar_jax.errors import InputError
 
-TEST, VALIDATION, SUBSET = range(3)  # each draws its own lottery
+CLASSES_NAMED = 20
+NOTABLE_SHARE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures:
+    """A source, decoded and labelled, before any split is cut."""
+
+    source: Source
+    image_format: ImageFormat
+    classes: tuple[str, ...]
+    decoded: dict[str, Decoded]
+    parts: dict[str, Split]  # the source's own splits, or `all` alone
+    skipped: list[dict[str, str]]
 
 
 def load_dataset(data: ConfigDict, accelerator: bool = False, *, strict: bool = True) -> Dataset:
-    """The splits to train on. Unless `strict`, any number of files may be unreadable."""
+    """The splits to train on, as the config's `data` group describes them.
+
+    Photos get a larger size on an `accelerator`. Unless `strict`, any number of files may be
+    unreadable. Raises `InputError` for a source that cannot be read in exactly one way.
+    """
     source = open_source(data)
-    main = next(iter(source.parts))
-    if main not in ("train", UNSPLIT):
+    if next(iter(source.parts)) not in ("train", UNSPLIT):
         raise InputError(f"{data.source} has no training split, only {' and '.join(source.parts)}")
-    if data.group_column and source.parts[main].groups is None:
-        raise InputError(f"data.group_column is set, but {data.source} is not a label table")
-    parts = _decoded_at_chosen_shape(source, main, data, accelerator)
-    skipped = report_skipped(source, parts, data.source, strict)
-    classes = training_classes(parts[main].labels, source.classes, data.source)
-    given = _labelled(parts, classes, data.source, "the training")
-
-    splits = _cut(given, parts[main], data)
-    facts: dict[str, Any] = {"skipped": skipped, **_overlaps(splits, given, parts)}
-    if source.layout:
-        facts["layout"] = source.layout
-    if data.train_limit is not None:
-        splits["train"] = _limited(splits["train"], data.train_limit, data.split_seed)
-    if not data.label_noise and not data.label_file:
-        return Dataset(classes, splits, data.resize, facts)
-    train = splits["train"]
-    labels = train.labels
-    if data.label_file:
-        labels = labels_from(data.label_file, train, parts[main].part.ids, classes)
-        facts["label_file_sha256"] = file_digest(data.label_file)
-    labels = noisy(labels, len(classes), data.label_noise, data.split_seed)
-    splits["train"] = dataclasses.replace(train, labels=labels)
-    facts["label_noise"] = float((labels != train.labels).mean())
-    return Dataset(classes, splits, data.resize, facts, train.labels)
+    image_format = choose_format(source, data, accelerator)
+    return cut_dataset(pictures_of(source, data, image_format, None, strict), data)
 
 
-def load_for_model(
-    data: ConfigDict, classes: Sequence[str], image_shape: Sequence[int], resize: str
+def load_for_model(data: ConfigDict, classes: Sequence[str], image_format: ImageFormat) -> Pictures:
+    """A source's pictures as a saved model takes them, labelled with that model's classes."""
+    reading = copy.deepcopy(data)
+    reading.group_column = None  # A table that is only scored need not have it.
+    return pictures_of(open_source(reading), data, image_format, tuple(classes), strict=True)
+
+
+def cut_dataset(pictures: Pictures, data: ConfigDict) -> Dataset:
+    """Add the splits that the source does not bring, and mark what training will have seen."""
+    (main, whole), *others = pictures.parts.items()
+    assert whole.evidence is not None
+    check_named_groups(pictures.decoded[main], whole.evidence, data)
+    grouping = find_groups(whole.evidence, whole.labels)
+    whole = dataclasses.replace(whole, groups=grouping.groups, evidence=grouping.evidence)
+    splits = cut_splits(whole, dict(others), data, has_no_splits=main == UNSPLIT)
+    given = {name for name, split in others if splits.get(name) is split}
+
+    facts: dict[str, Any] = {"skipped": pictures.skipped, **overlaps(splits, given)}
+    splits["train"] = limited(splits["train"], data)
+    if given:
+        trained_on = TrainedOn.of(splits["train"], with_sketches=False)
+        splits |= {name: mark_seen(splits[name], trained_on) for name in given}
+    facts["groups"] = _describe_groups(grouping)
+    facts["caveats"] = grouping.caveats(pictures.classes) + _missing_splits(splits, main, data)
+    facts["caveats"] += _test_repeats_validation(splits, given)
+    if (path := Path(data.source).expanduser()).exists() and not pictures.source.published:
+        facts["location"] = str(path.absolute())
+    if pictures.source.layout:
+        facts["layout"] = pictures.source.layout
+    if pictures.source.set_aside:
+        facts["set_aside"] = pictures.source.set_aside
+    dataset = dataset_of(pictures, splits, facts, data)
+    _announce(dataset)
+    return dataset
+
+
+def dataset_of(
+    pictures: Pictures, splits: dict[str, Split], facts: dict[str, Any], data: ConfigDict
 ) -> Dataset:
-    """The source's own splits, or the one split `all`, as a saved model takes them."""
-    data = copy.deepcopy(data)
-    data.group_column = None  # nothing is cut here, so a table need not have it
-    source = open_source(data)
-    height, width, channels = image_shape
-    parts = decoded_parts(source, data.source, (height, width, channels), resize)
-    skipped = report_skipped(source, parts, data.source, strict=True)
-    splits = _labelled(parts, classes, data.source, "the model's")
-    return Dataset(tuple(classes), splits, resize, {"skipped": skipped})
+    """The data set of these splits, with the other training labels that the config may ask for."""
+    classes, image_format, true_labels = pictures.classes, pictures.image_format, None
+    if image_format.value_range:
+        facts = facts | {"value_range": image_format.value_range}
+    if data.label_noise or data.label_file:
+        train = splits["train"]
+        labels = true_labels = train.labels
+        if data.label_file:
+            ids = next(iter(pictures.source.parts.values())).ids
+            labels = labels_from(data.label_file, train, ids, classes)
+            facts = facts | {"label_file_sha256": file_digest(data.label_file)}
+        labels = noisy(labels, len(classes), data.label_noise, data.split_seed)
+        splits = splits | {"train": dataclasses.replace(train, labels=labels)}
+        facts = facts | {"label_noise": float((labels != true_labels).mean())}
+    return Dataset(
+        classes, splits, image_format.resize, facts, true_labels, image_format.value_range
+    )
 
 
-def _decoded_at_chosen_shape(
-    source: Source, main: str, data: ConfigDict, accelerator: bool
-) -> dict[str, Decoded]:
-    shapes = survey(source.parts[main].pictures)  # never a given test split
-    height, width, channels = choose_shape(shapes, data, accelerator)
-    parts = decoded_parts(source, data.source, (height, width, channels), data.resize)
-    if channels == 1 and data.channels is None and parts[main].store.coloured.any():
-        channels = 3  # the survey saw only the grey ones
-        parts = decoded_parts(source, data.source, (height, width, channels), data.resize)
-    if not source.published:
-        how = "as they are" if (shapes[:, :2] == (height, width)).all() else f"by {data.resize}"
-        kind = "grey" if channels == 1 else "colour"
-        notice(f"images: {height} high, {width} wide, {kind}, {how} (data.image_size, data.resize)")
-    return parts
-
-
-def _labelled(
-    parts: dict[str, Decoded], classes: Sequence[str], name: str, owner: str
+def cut_splits(
+    whole: Split,
+    given: dict[str, Split],
+    data: ConfigDict,
+    has_no_splits: bool,
+    prefer_singles: bool = True,
 ) -> dict[str, Split]:
-    splits = {}
-    for split, part in parts.items():
-        where = name if split == UNSPLIT else f"the {split} split of {name}"
-        splits[split] = part.as_split(numbered(part.labels, classes, where, owner))
-    return splits
+    """Training, and whichever held-out splits are not `given`, cut from `whole` by its groups."""
+    assert whole.groups is not None
+    splits, left, groups = dict(given), np.arange(len(whole)), whole.groups
+    strata = whole.labels if data.stratify else np.zeros_like(whole.labels)
 
+    def tickets(purpose: cuts.Purpose) -> np.ndarray:
+        return cuts.tickets_for(whole.hashes[left, 0], data.split_seed, purpose)
 
-def _cut(given: dict[str, Split], main: Decoded, data: ConfigDict) -> dict[str, Split]:
-    """Add the splits that the source does not bring."""
-    splits = dict(given)
-    whole = splits.pop(UNSPLIT if UNSPLIT in splits else "train")
-    left = np.arange(len(whole))
-
-    def hold_out(name: str, fraction: float, purpose: int, spare: int) -> np.ndarray:
-        tickets = cuts.lottery(whole.hashes[left, 0], data.split_seed, purpose)
-        groups = main.inseparable[left]
-        mask = cuts.held_out(whole.labels[left], groups, tickets, fraction, spare)
+    def hold_out(name: str, fraction: float, purpose: cuts.Purpose, spare: int) -> np.ndarray:
+        drawn = tickets(purpose)
+        mask = cuts.held_out(strata[left], groups[left], drawn, fraction, spare, prefer_singles)
         if mask.any():
             splits[name] = whole.take(left[mask])
-        else:
-            notice(f"no {name} split: too few different images or groups in each class to cut one")
         return left[~mask]
 
-    if UNSPLIT in given:  # first, so that val_fraction never moves a test image
-        left = hold_out("test", cuts.TEST_FRACTION, TEST, spare=2)
+    if has_no_splits and data.test_fraction:  # first, so that val_fraction never moves a test image
+        if data.test_fraction + (0 if data.folds else data.val_fraction) >= 1:
+            raise InputError("data.test_fraction and data.val_fraction leave nothing to train on")
+        left = hold_out("test", data.test_fraction, cuts.Purpose.TEST, spare=2)
     if data.folds:
         if "validation" in splits:
             notice("the folds are cut from training, so the source's validation split is not used")
-        tickets = cuts.lottery(whole.hashes[left, 0], data.split_seed, VALIDATION)
-        fold_of = cuts.folds(whole.labels[left], main.inseparable[left], tickets, data.folds)
+        drawn = tickets(cuts.Purpose.VALIDATION)
+        fold_of = cuts.folds(strata[left], groups[left], drawn, data.folds)
         splits["validation"] = whole.take(left[fold_of == data.fold])
         left = left[fold_of != data.fold]
     elif not data.val_fraction:
         if splits.pop("validation", None) is not None:
             notice("data.val_fraction is 0, so the source's validation split is not used")
     elif "validation" not in splits:
-        left = hold_out("validation", data.val_fraction * len(whole) / len(left), VALIDATION, 1)
+        fraction = data.val_fraction * len(whole) / len(left)
+        left = hold_out("validation", fraction, cuts.Purpose.VALIDATION, spare=1)
     splits["train"] = whole.take(left)
-    return {name: splits[name] for name in ("train", "validation", "test") if name in splits}
+    return {name: splits[name] for name in SPLIT_NAMES if name in splits}
 
 
-def _limited(train: Split, limit: int, seed: int) -> Split:
-    if limit < (present := len(np.unique(train.labels))):
+def limited(train: Split, data: ConfigDict) -> Split:
+    """The stratified subset that `data.train_limit` asks for."""
+    limit = data.train_limit
+    if limit is not None and limit < (present := len(np.unique(train.labels))):
         raise InputError(f"data.train_limit is {limit}; it must cover the {present} classes")
-    if limit >= len(train):
+    if limit is None or limit >= len(train):
         return train
-    tickets = cuts.lottery(train.hashes[:, 0], seed, SUBSET)
+    tickets = cuts.tickets_for(train.hashes[:, 0], data.split_seed, cuts.Purpose.SUBSET)
     return train.take(cuts.subset(train.labels, tickets, limit))
 
 
-def _overlaps(
-    splits: dict[str, Split], given: dict[str, Split], parts: dict[str, Decoded]
-) -> dict[str, Any]:
-    copies = copies_across(parts)
-    main = next(iter(given))
-    homes = {name: name if given.get(name) is split else main for name, split in splits.items()}
-    groups = [copies[homes[name]][split.rows] for name, split in splits.items()]
-    found = overlaps(splits, np.concatenate(groups))
+def pictures_of(
+    source: Source,
+    data: ConfigDict,
+    image_format: ImageFormat,
+    classes: tuple[str, ...] | None,
+    strict: bool = True,
+) -> Pictures:
+    """Decode and label an opened source. Without `classes`, its training labels give them."""
+    decoded = decoded_parts(source, data.source, image_format)
+    skipped = report_skipped(source, decoded, data.source, strict)
+    owner = "the model's" if classes else "the training"
+    training_labels = next(iter(decoded.values())).labels
+    classes = classes or training_classes(training_labels, source.classes, data.source)
+    parts = {}
+    for name, part in decoded.items():
+        where = data.source if name == UNSPLIT else f"the {name} split of {data.source}"
+        labels = numbered(part.labels, classes, where, owner)
+        evidence = gather_evidence(part, labels, data)
+        ids, hashes = part.part.ids[part.rows], evidence.hashes[:, None]
+        parts[name] = Split(part.store.pixels, part.rows, labels, ids, hashes, evidence=evidence)
+    return Pictures(source, image_format, classes, decoded, parts, skipped)
+
+
+def _describe_groups(grouping: Grouping) -> dict[str, Any]:
+    sizes = sizes_of(grouping.groups)
+    return {
+        "count": len(np.unique(grouping.groups)),
+        "grouped": int((sizes > 1).sum()),
+        "largest": int(sizes.max()),
+        "evidence": grouping.used(),
+    }
+
+
+def _missing_splits(splits: dict[str, Split], main: str, data: ConfigDict) -> list[str]:
+    """Why a split that was asked for could not be cut."""
+    wanted = {"validation": data.val_fraction, "test": main == UNSPLIT and data.test_fraction}
+    if not (missing := [name for name, share in wanted.items() if share and name not in splits]):
+        return []
+    return [
+        f"There is no {' and no '.join(missing)} figure, because there is nothing to hold out: "
+        "each class has too few different pictures. Copies of one picture, and the pictures of one "
+        "group, count as one."
+    ]
+
+
+def _test_repeats_validation(splits: dict[str, Split], given: set[str]) -> list[str]:
+    """The model has not trained on such images, but it was chosen by them."""
+    if "test" not in given or "validation" not in splits:
+        return []
+    test = splits["test"].unseen()
+    chosen_by = TrainedOn.of(splits["validation"], with_sketches=False)
+    count = len(test) - len(mark_seen(test, chosen_by).unseen()) if len(test) else 0
+    if count <= NOTABLE_SHARE * len(test):
+        return []
+    return [
+        f"{count:,} of the {len(test):,} test images repeat validation images or share their "
+        "groups. Validation chose the epoch, so the test figure may be too high."
+    ]
+
+
+def _announce(dataset: Dataset) -> None:
+    """Print how the source was understood, so that a wrong reading is seen at once."""
+    classes, facts = np.array(dataset.classes), dataset.facts
+    counts = {
+        name: np.bincount(split.labels, minlength=len(classes))
+        for name, split in dataset.splits.items()
+    }
+    totals = np.sum(list(counts.values()), axis=0)
+    named = [f"{name} {count:,}" for name, count in zip(classes, totals, strict=True)]
+    rest = f" and {len(named) - CLASSES_NAMED:,} more" * (len(named) > CLASSES_NAMED)
+    notice(f"{len(classes):,} classes: {', '.join(named[:CLASSES_NAMED])}{rest}")
+    notice("splits: " + ", ".join(f"{name} {count.sum():,}" for name, count in counts.items()))
+    if (groups := facts["groups"])["grouped"]:
+        notice(
+            f"groups: {groups['grouped']:,} images share a group of up to {groups['largest']:,}, "
+            f"going by {', '.join(groups['evidence'])}. Each group stays in one split; "
+            "data.group_by=copies or none turns that off"
+        )
+    for name, count in counts.items():
+        if len(absent := classes[count == 0]):
+            notice(f"classes with no {name} image: {len(absent):,} ({some(absent)})")
     for kind, words in (
-        ("leaks", "held-out images that repeat one of another split"),
+        ("leaks", "held-out images that repeat one of another split, or share its group"),
         ("conflicts", "images that repeat one of another class"),
     ):
-        if found[kind]["count"]:
-            first, second = found[kind]["examples"][0]
-            count = found[kind]["count"]
+        if count := facts[kind]["count"]:
+            first, second = facts[kind]["examples"][0]
             notice(f"{words}: {count:,}, such as '{second}' and '{first}'; `inspect` shows more")
-    return found
+    for caveat in facts["caveats"]:
+        notice(caveat)

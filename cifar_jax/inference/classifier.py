@@ -12,12 +12,13 @@ import numpy as np
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
+from cifar_jax.files import read_json
 from cifar_jax.inference import softmax
 from cifar_jax.inference.images import image_batches
 from cifar_jax.inference.logit_tables import LogitTable, per_image
 from cifar_jax.inference.program import Program, Weights
 from cifar_jax.inference.runner import Runner
-from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.inference.saved_model import SavedModel, as_folder
 from cifar_jax.inference.views import mean_over_views
 from cifar_jax.run import Run
 
@@ -47,7 +48,7 @@ class Classifier:
 
     def logits(self, images: Any) -> np.ndarray:
         """float32 (images, classes): the mean over the test-time views."""
-        batches = image_batches(images, self.image_shape, self.resize, 16 * self.runner.batch_size)
+        batches = image_batches(images, self.model.image_format, 16 * self.runner.batch_size)
         none = np.zeros((0, len(self.classes)), np.float32)
         return np.concatenate([none, *(self._both_logits(pixels)[0] for pixels in batches)])
 
@@ -130,6 +131,20 @@ class Classifier:
         return module_program(module, network["has_feature_map"])
 
 
-def load(run: Run | str | os.PathLike[str]) -> Classifier:
-    """From a run, a `model` folder, a bundle or exchange files. Nothing is written there."""
-    return Classifier(SavedModel.find(run.root if isinstance(run, Run) else Path(run).expanduser()))
+def load(run: Run | str | os.PathLike[str], network: str | type | None = None) -> Classifier:
+    """Open the model of a run, a `model` folder, a bundle or a folder of exchange files.
+
+    Nothing is written there, and none of its code is run. If the stored program of your own network
+    no longer opens, give that `network` again, as `model.name` takes it. Raises `InputError` if
+    there is no whole model.
+    """
+    path = run.root if isinstance(run, Run) else Path(run).expanduser()
+    model = SavedModel.find(path)
+    if network is not None:
+        from cifar_jax.inference.named_network import with_network
+
+        folder = as_folder(path)
+        configs = [home / "config.json" for home in (folder, folder.parent)]
+        stored: dict[str, Any] = next((read_json(file) for file in configs if file.is_file()), {})
+        model = with_network(model, network, stored.get("model", {}).get("args"))
+    return Classifier(model)

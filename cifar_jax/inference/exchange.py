@@ -62,7 +62,17 @@ def read(folder: Path) -> SavedModel:
         trained_on=np.zeros(0, np.uint64),
         stablehlo={},
         unfinished=_unfinished(config),
+        value_range=_value_range(config, path),
     )
+
+
+def _value_range(config: dict[str, Any], path: Path) -> tuple[float, float] | None:
+    match config.get("value_range"):
+        case None:
+            return None
+        case [int(low) | float(low), int(high) | float(high)] if low < high:
+            return low, high
+    raise InputError(f"value_range in {path} must be a lower and a higher number")
 
 
 def _unfinished(config: dict[str, Any]) -> Unfinished | None:

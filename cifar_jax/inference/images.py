@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.errors import InputError
 
 
-def image_batches(
-    images: Any, image_shape: tuple[int, int, int], resize: str, size: int
-) -> Iterator[np.ndarray]:
+def image_batches(images: Any, image_format: ImageFormat, size: int) -> Iterator[np.ndarray]:
+    """The images, `size` at a time. An array that has the right shape already is not copied."""
+    image_shape = image_format.shape
     if hasattr(images, "shape") and hasattr(images, "dtype"):
         images = _stacked(np.asarray(images), image_shape)
         if images.shape[1:] == image_shape:
@@ -21,11 +22,9 @@ def image_batches(
     elif isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
         images = [images]
 
-    from cifar_jax.data.images.decoding import decode
-
     pictures = iter(images)
     while batch := list(itertools.islice(pictures, size)):
-        yield np.stack([decode(picture, image_shape, resize) for picture in batch])
+        yield np.stack([image_format.decode(picture) for picture in batch])
 
 
 def _stacked(array: np.ndarray, image_shape: tuple[int, int, int]) -> np.ndarray:

@@ -6,7 +6,7 @@ import json
 import re
 import shlex
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,11 +14,13 @@ import numpy as np
 import safetensors.numpy
 
 from cifar_jax.console import notice
+from cifar_jax.data.images.decoding import ImageFormat
+from cifar_jax.data.images.depth import ValueRange
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, write_bytes, write_json, writing
 from cifar_jax.run import FORMAT_VERSION, Run, check_format
 
-WEIGHTS, TRAINED_ON = "weights.safetensors", "trained_on.npy"
+WEIGHTS, TRAINED_ON, SKETCHES = "weights.safetensors", "trained_on.npy", "sketches.npy"
 WEIGHTS_NAMES = re.compile(r"weights(-epoch-\d+)?\.safetensors")
 
 
@@ -52,6 +54,14 @@ class SavedModel:
     trained_on: np.ndarray  # the content hashes of every image that these weights have seen
     stablehlo: dict[str, bytes]  # the forward pass of a user's own network; else empty
     unfinished: Unfinished | None = None
+    value_range: ValueRange = None
+    # By which it recognises copies of the images that it has seen; see data/splits/sketches.py.
+    sketches: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.uint64))
+
+    @property
+    def image_format(self) -> ImageFormat:
+        """How a picture is brought to this model's input."""
+        return ImageFormat(self.image_shape, self.resize, self.value_range)
 
     @property
     def unfinished_mark(self) -> dict[str, Any]:
@@ -62,7 +72,8 @@ class SavedModel:
     def description(self) -> dict[str, Any]:
         """What a program elsewhere must know besides the weights."""
         names = ("classes", "image_shape", "resize", "views", "temperature")
-        return {name: getattr(self, name) for name in names} | self.unfinished_mark
+        deep = {"value_range": self.value_range} if self.value_range else {}
+        return {name: getattr(self, name) for name in names} | deep | self.unfinished_mark
 
     @property
     def computation(self) -> object:
@@ -81,10 +92,12 @@ class SavedModel:
         """
         epoch = self.unfinished and self.unfinished.best_epoch
         weights_name = f"weights-epoch-{epoch}.safetensors" if epoch else WEIGHTS
-        hashes = io.BytesIO()
-        np.save(hashes, self.trained_on, allow_pickle=False)
         weights = {path: np.asarray(value, order="C") for path, value in self.weights.items()}
-        files = {weights_name: safetensors.numpy.save(weights), TRAINED_ON: hashes.getvalue()}
+        files = {
+            weights_name: safetensors.numpy.save(weights),
+            TRAINED_ON: _as_npy(self.trained_on),
+        }
+        files[SKETCHES] = _as_npy(self.sketches)
         files |= {f"{name}.stablehlo": content for name, content in self.stablehlo.items()}
         for name, content in files.items():
             write_bytes(folder / name, content)
@@ -153,6 +166,9 @@ class SavedModel:
             }
             weights_name = next(filter(WEIGHTS_NAMES.fullmatch, files), WEIGHTS)
             height, width, channels = described["image_shape"]
+            sketches = np.zeros((0, 0), np.uint64)  # Format 1 has none.
+            if SKETCHES in files:
+                sketches = np.load(io.BytesIO(files.pop(SKETCHES)), allow_pickle=False)
             return cls(
                 tuple(described["classes"]),
                 (height, width, channels),
@@ -164,6 +180,8 @@ class SavedModel:
                 np.load(io.BytesIO(files.pop(TRAINED_ON)), allow_pickle=False),
                 {name.removesuffix(".stablehlo"): content for name, content in files.items()},
                 Unfinished(**described["unfinished"]) if "unfinished" in described else None,
+                tuple(described["value_range"]) if "value_range" in described else None,
+                sketches,
             )
         except (KeyError, TypeError, AttributeError, OSError) as error:
             raise DamagedModel(f"{folder} is not a whole model ({error!r})") from error
@@ -203,6 +221,11 @@ def _remedy(run: Run) -> str:
         return "copy it again, or train in a new --workdir"
     words = ["cifar-jax", "train", f"--config={run.config}", f"--workdir={run.root}"]
     return f"`{shlex.join(words)}` makes it from the checkpoints"
+
+
+def _as_npy(array: np.ndarray) -> bytes:
+    np.save(content := io.BytesIO(), array, allow_pickle=False)
+    return content.getvalue()
 
 
 def _digest(content: bytes) -> str:

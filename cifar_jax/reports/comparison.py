@@ -12,6 +12,7 @@ from cifar_jax.reports.blocks import Block, Document, Figures, Section, Table, T
 from cifar_jax.reports.comparison_figures import curves_section, estimates_figure
 from cifar_jax.reports.html import framed, to_html
 from cifar_jax.reports.wording import ABSENT, counted, images, interval, listed, percent, plain
+from cifar_jax.run.outputs import require_room
 
 MOST_COLUMNS = 3  # of settings in the main table; more get a table of their own
 METHOD = (
@@ -48,7 +49,9 @@ class Comparison:
         names = ["split", "images", *["group_count"] * bool(self.group_count)]
         return {name: getattr(self, name) for name in (*names, "best", "rows", "failures")}
 
-    def save(self, page: str | os.PathLike[str]) -> None:
+    def save(self, page: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the page. Raises `InputError` if the file exists, unless `overwrite` is set."""
+        require_room([Path(page)], overwrite)
         write_text(Path(page), to_html(self.document()))
 
     @property

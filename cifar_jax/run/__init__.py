@@ -8,15 +8,15 @@ from typing import Self
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 had no splits.npz, trained_on/, sketches or value range.
 SWEEP_FILE = "sweep.json"  # marks a folder of runs as a sweep's, and lists them
 SWEEP_RECORDS = (SWEEP_FILE, "comparison.html", "comparison.json")
 
 
 def check_format(version: object, path: Path) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has format {version}, and this cifar-jax reads format {FORMAT_VERSION}; "
+            f"{path} has format {version}, and this cifar-jax reads up to {FORMAT_VERSION}; "
             "upgrade cifar-jax"
         )
 
@@ -54,7 +54,7 @@ class Run:
         files = (self.config, self.identity, self.environment, self.data, self.history)
         results = (self.metrics, self.predictions, self.report, self.report.with_suffix(".md"))
         folders = (self.source, self.model, self.checkpoints, self.analysis, self.tensorboard)
-        return {path.name for path in (*files, *results, *folders)}
+        return {path.name for path in (*files, *results, *folders, self.splits, self.trained_on)}
 
     @property
     def config(self) -> Path:
@@ -75,6 +75,14 @@ class Run:
     @property
     def data(self) -> Path:
         return self.root / "data.json"
+
+    @property
+    def splits(self) -> Path:
+        return self.root / "splits.npz"
+
+    @property
+    def trained_on(self) -> Path:
+        return self.root / "trained_on"
 
     @property
     def history(self) -> Path:

@@ -47,8 +47,7 @@ class Output:
         """Write the file whole, unless another has taken its name during the work."""
         self._check()
         write_bytes(self.path, content)
-        if self.is_default:
-            write_text(_receipt(self.path), hashlib.sha256(content).hexdigest())
+        write_text(_receipt(self.path), hashlib.sha256(content).hexdigest())
 
     def _check(self) -> None:
         require_room([self.path], self.overwrite or (self.is_default and _is_free(self.path)))
@@ -103,7 +102,7 @@ def _is_model(folder: Path) -> bool:
 
 
 def _receipt(path: Path) -> Path:
-    """A hidden file beside a default output, with the SHA-256 of what we wrote there."""
+    """A hidden file beside an output, with its SHA-256, so that it is never taken for data."""
     return path.with_name(f".{path.name}.sha256")
 
 

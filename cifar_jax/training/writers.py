@@ -65,7 +65,7 @@ class HistoryWriter:
     """Starts both records again from the epochs given, so that a resumed run doubles no point."""
 
     def __init__(self, run: Run, epochs: list[dict[str, Any]]) -> None:
-        for old in run.tensorboard.glob("events.out.tfevents.*"):
+        for old in run.tensorboard.glob("events.out.tfevents.[0-9]*." + "[0-9]" * 6):
             with suppress(PermissionError):  # on Windows, while TensorBoard reads it
                 old.unlink()
         self._run, self._events, self._written = run, EventWriter(run.tensorboard), 0

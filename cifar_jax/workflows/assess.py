@@ -45,6 +45,8 @@ def assess(setup: Setup, fitted: Fitted, run: Run, started: float) -> None:
             "train": sum(row["seconds"] for row in history.epochs),
         },
     }
+    if caveats := dataset.facts.get("caveats"):
+        probed["caveats"] = caveats
     metrics |= {name: result for name, result in probed.items() if result}
     names = ("train", "validation", "test")
     write_json(

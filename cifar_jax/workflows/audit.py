@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from cifar_jax.analysis.calibration import probabilities
 from cifar_jax.analysis.label_errors import doubt
 from cifar_jax.config import get_config
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.errors import InputError
 from cifar_jax.inference.classifier import Classifier, load
+from cifar_jax.inference.softmax import probabilities
 from cifar_jax.reports.evidence import GALLERY, thumbnails_of
 from cifar_jax.reports.findings import Finding
 from cifar_jax.run import Run
-from cifar_jax.workflows.held_out import whole_split
+from cifar_jax.workflows.held_out import find_split
 from cifar_jax.workflows.report import add_to_report
 from cifar_jax.workflows.stand_in import cross_validated
 
@@ -28,6 +28,8 @@ def audit(
     split: str = "train",
     folds: int | None = None,
     stand_in: str | None = None,
+    data: str | None = None,
+    network: str | type | None = None,
 ) -> list[dict[str, Any]]:
     """Rows of `id`, `label`, `suggestion` and `score`, the most doubtful first."""
     if split != "train" and (folds or stand_in):
@@ -36,8 +38,8 @@ def audit(
         raise InputError(f"--folds is {folds}; cross-validation needs at least 2")
     config = get_config(stand_in) if stand_in else None
     folder = Run.open(run)
-    classifier = load(folder)
-    _, images = whole_split(folder, classifier, split, None)
+    classifier = load(folder, network)
+    _, images = find_split(folder, classifier.model, split, data)
     if split == "train":
         dataset = Dataset(classifier.classes, {"train": images}, classifier.resize)
         chances = cross_validated(dataset, folds or FOLDS, config)
@@ -77,10 +79,10 @@ def ranked(
 def _judged_by_own_model(
     classifier: Classifier, split: Split, name: str
 ) -> tuple[Split, np.ndarray]:
-    fresh = split.without(classifier.model.trained_on)
+    fresh = split.unseen()
     if not len(fresh):
-        raise InputError(f"the model trained on every image of {name}; use --split=train")
+        raise InputError(f"the model has seen every image of {name}; use --split=train")
     if len(fresh) < len(split):
-        notice(f"left out {len(split) - len(fresh):,} images that the model has trained on")
+        notice(f"left out {len(split) - len(fresh):,} images that the model has seen")
     notice(f"one pass of the run's own model over {len(fresh):,} images")
     return fresh, probabilities(classifier.split_logits(fresh)[0], classifier.temperature)

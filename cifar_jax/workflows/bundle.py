@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cifar_jax.console import notice
+from cifar_jax.data.sources.opening import is_published
 from cifar_jax.errors import InputError
 from cifar_jax.files import csv_text, read_json, write_bytes, write_json, write_text
 from cifar_jax.inference.classifier import Classifier, load
@@ -24,7 +25,6 @@ from cifar_jax.reports.html import to_html
 from cifar_jax.reports.markdown import to_markdown
 from cifar_jax.reports.sharing import shareable, without_paths, without_pictures
 from cifar_jax.run import Run
-from cifar_jax.workflows.held_out import is_published
 from cifar_jax.workflows.starting_point import StartingPoint
 
 CARD = "MODEL_CARD.md"
@@ -38,6 +38,8 @@ def write_bundle(classifier: Classifier, path: Path, run: Run, with_pictures: bo
     with tempfile.TemporaryDirectory() as scratch:
         copy = Run(Path(scratch))
         classifier.model.save(copy.model)
+        if run.splits.is_file():  # hashes and labels, by which `evaluate` knows the splits
+            shutil.copyfile(run.splits, copy.splits)
         has_source = bool(classifier.model.stablehlo) and _copy_source(run, copy)
         if classifier.model.unfinished:
             _describe_unfinished(run, copy, classifier.model.unfinished)

@@ -36,6 +36,8 @@ def explain(
     output: str | os.PathLike[str] | None = None,
     *,
     overwrite: bool = False,
+    data: str | None = None,
+    network: str | type | None = None,
 ) -> dict[str, Any]:
     """Draw where the model looked for the predicted class, or for `class_name`.
 
@@ -44,11 +46,11 @@ def explain(
     """
     folder = Run.open(run)
     page = Output.choose(output, _default_output(folder), overwrite)
-    classifier = load(folder)
+    classifier = load(folder, network)
     classes = classifier.classes
     if class_name not in (None, *classes):
         raise InputError(f"the model has no class '{class_name}'; it has {', '.join(classes)}")
-    rows, images = _read(classifier, paths) if paths else _sample(folder, classifier)
+    rows, images = _read(classifier, paths) if paths else _sample(folder, classifier, data)
     passes = saliency.occlusion_passes(*classifier.image_shape[:2])
     notice(f"explaining {counted(len(images), 'image')}, with {passes} passes each")
     if classifier.feature_gradients is None:
@@ -99,16 +101,18 @@ def _peak(heat: np.ndarray) -> dict[str, float] | None:
 def _read(
     classifier: Classifier, paths: Sequence[str | os.PathLike[str]]
 ) -> tuple[list[dict[str, Any]], np.ndarray]:
-    batches = read_pictures(paths, classifier.image_shape, classifier.resize, MOST_IMAGES)
+    batches = read_pictures(paths, classifier.model.image_format, MOST_IMAGES)
     (names, images), *more = itertools.islice(batches, 2)
     if more:
         notice(f"only the first {MOST_IMAGES} pictures are explained")
     return [{"path": name} for name in names], images
 
 
-def _sample(run: Run, classifier: Classifier) -> tuple[list[dict[str, Any]], np.ndarray]:
+def _sample(
+    run: Run, classifier: Classifier, data: str | None
+) -> tuple[list[dict[str, Any]], np.ndarray]:
     has_validation = "validation" in read_json(run.data)["splits"]
-    split = load_split(run, classifier, "validation" if has_validation else "train")
+    split = load_split(run, classifier.model, "validation" if has_validation else "train", data)
     split = split.take(np.random.default_rng(0).permutation(len(split))[:SAMPLE])
     rows = [
         {"path": str(name), "label": classifier.classes[label]}

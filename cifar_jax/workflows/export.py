@@ -36,6 +36,7 @@ def export(
     *,
     overwrite: bool = False,
     with_pictures: bool = False,
+    network: str | type | None = None,
 ) -> Exported:
     """Write the model as `onnx`, `stablehlo`, `npz`, `torch` or `bundle`, and return the files.
 
@@ -58,7 +59,7 @@ def export(
     folder, name = _folder_and_name(os.fspath(output), format)
     targets = [folder / file for file in sorted(_files_of(format, name))]
     _require_room(targets, overwrite)
-    classifier = load(source)
+    classifier = load(source, network)
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)

@@ -29,7 +29,6 @@ from cifar_jax.training.loop import Loop
 from cifar_jax.training.records import records_of
 from cifar_jax.training.state import TrainState
 from cifar_jax.training.validation import validation_scores
-from cifar_jax.workflows.held_out import unseen
 from cifar_jax.workflows.memo import Memo
 from cifar_jax.workflows.setup import Setup, set_up
 
@@ -59,7 +58,7 @@ def fit_network(setup: Setup, run: Run) -> Fitted:
     model = _untrained_model(setup, config.eval.tta, state)  # a network must be fit to save first
     runner = _runner(setup, model)
     validation = dataset.splits.get("validation")
-    validation = validation and unseen(validation, model.trained_on)
+    validation = validation and (validation.unseen() or validation)  # as `score_split` takes it
     if config.train.patience and not validation:
         notice("train.patience has no effect without a validation split")
     validate = functools.partial(validation_scores, runner, validation) if validation else None
@@ -147,7 +146,7 @@ def _untrained_model(setup: Setup, views: str, state: TrainState) -> SavedModel:
         "flops": network.structure.flops,
         "has_feature_map": program.feature_gradients is not None,
     }
-    shape = state.statistics["mean"].shape
+    shape, trained_on = state.statistics["mean"].shape, setup.trained_on
 
     def serialized() -> dict[str, bytes]:
         return stablehlo.serialize(program, _weights(state), dataset.image_shape)
@@ -160,7 +159,9 @@ def _untrained_model(setup: Setup, views: str, state: TrainState) -> SavedModel:
         views,
         temperature=1.0,
         weights=_weights(state),
-        trained_on=np.union1d(dataset.splits["train"].hashes, setup.start.trained_on),
+        trained_on=trained_on.hashes,
+        sketches=trained_on.sketches,
+        value_range=dataset.value_range,
         stablehlo={} if name else setup.memo("stablehlo", (network, shape), serialized),
     )
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from cifar_jax.config import ConfigDict, default_config, flatten, get_config
+from cifar_jax.config.data_keys import READING_KEYS
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, remove_scratch, write_json
 from cifar_jax.locking import held
@@ -18,6 +19,9 @@ from cifar_jax.run.workdir import require_run_folder
 if TYPE_CHECKING:  # `compare` reads identities, and never waits for JAX
     from cifar_jax.workflows.setup import Setup
 
+# Keys that say where the data is and how to read it. What is read decides, and not they.
+LOCATIONS = tuple(f"data.{key}" for key in ("source", "label_file", *READING_KEYS))
+HELPERS = "the network's helper files"  # Format 1 did not record them.
 NO_PART = ("name", "train.checkpoint_seconds", "grade.")  # keys that change no result
 
 
@@ -37,9 +41,13 @@ class Identity:
         }
         if config.data.label_file:  # with folds, no one split's fingerprint stands for it
             inputs["the label file"] = setup.dataset.facts["label_file_sha256"]
+        if helpers := setup.network.helpers_hash:
+            inputs[HELPERS] = helpers
+        described = as_json(config)
+        described["data"]["balance"] = setup.config.data.balance  # what `auto` came to
         files = setup.network.source_files
         source = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-        return cls(as_json(config), inputs, source)
+        return cls(described, inputs, source)
 
     @classmethod
     def read(cls, run: Run) -> Self:
@@ -66,13 +74,13 @@ class Identity:
 
     def changes_since(self, earlier: Self) -> list[str]:
         old, new = earlier.deciding, self.deciding
-        changed = [
-            f"{key} was {old[key]!r} and is now {new[key]!r}" for key in new if old[key] != new[key]
-        ]
-        names = sorted(earlier.inputs | self.inputs)
-        return changed or [
-            f"{n} changed" for n in names if earlier.inputs.get(n) != self.inputs.get(n)
-        ]
+        keys = [key for key in new if old[key] != new[key]]
+        names = sorted((earlier.inputs | self.inputs).keys() - ({HELPERS} - earlier.inputs.keys()))
+        inputs = [name for name in names if earlier.inputs.get(name) != self.inputs.get(name)]
+        if not inputs:  # The same data may have been moved.
+            keys = [key for key in keys if key not in LOCATIONS]
+        changed = [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in keys]
+        return changed or [f"{name} changed" for name in inputs]
 
 
 @contextmanager
@@ -89,8 +97,10 @@ def claimed(run: Run, identity: Identity) -> Iterator[None]:
             raise InputError(
                 f"{run.root} holds another run: {'; '.join(changes)}. Give a new --workdir"
             )
-        elif earlier.config["grade"] != identity.config["grade"]:
-            write_json(run.config, earlier.config | {"grade": identity.config["grade"]})
+        elif any(earlier.config[part] != identity.config[part] for part in ("data", "grade")):
+            write_json(
+                run.config, earlier.config | {k: identity.config[k] for k in ("data", "grade")}
+            )
         if not run.report.exists():
             remove_scratch(run.root)
         yield
@@ -98,7 +108,8 @@ def claimed(run: Run, identity: Identity) -> Iterator[None]:
 
 def _remove_earlier_attempt(run: Run) -> None:
     """In source/, only the files that run.json lists go, and only if nobody has edited them."""
-    run.data.unlink(missing_ok=True)
+    for stale in (run.data, run.splits, *run.trained_on.glob("[0-9].npz")):
+        stale.unlink(missing_ok=True)
     written = read_json(run.identity).get("source", {}) if run.identity.exists() else {}
     for file in list(run.source.rglob("*")):
         if recorded := written.get(file.relative_to(run.source).as_posix()):

@@ -24,7 +24,7 @@ def predict(
     classifier: Classifier, paths: Sequence[str], top_k: int = 1, threshold: float = 0.0
 ) -> Iterator[Answer]:
     """Yield an answer for every picture, in order. An unreadable one does not stop the others."""
-    pictures = decoded_pictures(paths, classifier.image_shape, classifier.resize)
+    pictures = decoded_pictures(paths, classifier.model.image_format)
     while batch := list(itertools.islice(pictures, BATCHES * classifier.runner.batch_size)):
         images = [picture.pixels for picture in batch if picture.pixels is not None]
         predictions = iter(classifier.predict(np.stack(images), top_k, threshold) if images else ())

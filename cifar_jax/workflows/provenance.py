@@ -12,6 +12,7 @@ import numpy as np
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import Dataset
+from cifar_jax.data.splits.records import members_of, save_evidence, save_members
 from cifar_jax.devices import hardware
 from cifar_jax.files import read_json, write_bytes, write_json
 from cifar_jax.run import Run
@@ -28,6 +29,8 @@ def record_provenance(setup: Setup, run: Run) -> None:
     now = describe_environment(setup.config)
     notice(_device_in_words(now))
     write_json(run.data, describe_data(setup.config, setup.dataset))
+    save_members(run.splits, members_of(setup.dataset))
+    save_evidence(run.trained_on, setup.trained_on.evidence)
     for name, content in setup.network.source_files.items():
         write_bytes(run.source / name, content)
     if missing := setup.network.source.missing:

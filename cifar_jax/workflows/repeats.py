@@ -14,7 +14,7 @@ from cifar_jax.errors import InputError
 from cifar_jax.reports import evidence
 from cifar_jax.reports.facts import Facts
 from cifar_jax.run import Run
-from cifar_jax.workflows.identity import Identity
+from cifar_jax.workflows.identity import HELPERS, Identity
 
 REPEATS = ("seed", "data.fold", "eval.test")  # keys in which the runs of one setting may differ
 EXPLODED_LOSS = 1000.0  # guessing among 10,000 classes has a loss of 9.2
@@ -22,6 +22,7 @@ EXPLAINED_BY = {
     "the train split": "data.",
     "the label file": "data.label_file",
     "the network's code": "model.",
+    HELPERS: "model.",
     "the initial weights": "model.init_from",
 }
 

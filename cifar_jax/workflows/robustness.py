@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.analysis.attacks import PGD_STEPS, Attacker
+from cifar_jax.analysis.intervals import group_counts
 from cifar_jax.analysis.metrics import score
 from cifar_jax.analysis.perturbations import Change, changes_for
 from cifar_jax.console import notice, progress
+from cifar_jax.data.dataset import Split
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.inference.classifier import Classifier, load
 from cifar_jax.inference.views import VIEWS
@@ -29,14 +31,20 @@ SAMPLE_SIZES = (50, 1000)
 
 
 def robustness(
-    run: str | os.PathLike[str], split: str = "validation", limit: int | None = None
+    run: str | os.PathLike[str],
+    split: str = "validation",
+    limit: int | None = None,
+    data: str | None = None,
+    network: str | type | None = None,
 ) -> dict[str, Any]:
     """On a seeded sample of at most `limit` images; by default, a few minutes' worth on a CPU."""
     folder = Run.open(run)
-    classifier = load(folder)
-    whole = load_split(folder, classifier, split)
+    classifier = load(folder, network)
+    whole = load_split(folder, classifier.model, split, data)
     cost = classifier.model.network["flops"] * len(VIEWS[classifier.model.views])
     limit = limit or int(np.clip(BUDGET_FLOPS // max(cost, 1), *SAMPLE_SIZES))
+    if not len(whole.unseen()):
+        notice(f"{split} is not held out: the model has seen each image, a copy or its group")
     sample = whole.take(np.random.default_rng(0).permutation(len(whole))[:limit])
     images, labels = sample.images(), sample.labels
 
@@ -48,30 +56,32 @@ def robustness(
     ]
     results, examples = [], []
     with kept_memory():
-        clean = _measure(classifier, images, labels)
+        clean = _measure(classifier, images, sample)
         _announce(classifier, images, len(changes), f"{len(whole):,} in {split}")
         for change in progress([*changes, *attacks], desc="changes"):
             levels, pictures = [], []
             for strength in change.strengths:
                 changed = change.apply(images, strength)
                 described = {"strength": strength, "label": change.label.format(strength)}
-                levels.append(described | _measure(classifier, changed, labels))
+                levels.append(described | _measure(classifier, changed, sample))
                 pictures.append(thumbnail(changed[0]))
             results.append({"name": change.name, "group": change.group, "levels": levels})
             examples.append(pictures)
     result = {
         "split": split,
         "count": len(sample),
+        **group_counts(sample.groups),
         "baseline": float(np.bincount(labels).max() / len(labels)),  # naming the commonest class
         "clean": clean,
         "changes": results,
     }
     add_to_report(folder, f"robustness-{split}", Finding(result, np.array(examples)))
-    return result
+    return result | classifier.model.unfinished_mark
 
 
-def _measure(classifier: Classifier, images: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    scores = score(classifier.logits(images), labels, classifier.classes, classifier.temperature)
+def _measure(classifier: Classifier, images: np.ndarray, sample: Split) -> dict[str, Any]:
+    logits, classes = classifier.logits(images), classifier.classes
+    scores = score(logits, sample.labels, classes, classifier.temperature, groups=sample.groups)
     return {
         "accuracy": scores["accuracy"],
         "accuracy_ci95": scores["accuracy_ci95"],

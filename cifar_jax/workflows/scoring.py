@@ -10,7 +10,7 @@ from cifar_jax.console import notice
 from cifar_jax.data.dataset import Split
 from cifar_jax.files import csv_text, write_text
 from cifar_jax.inference.classifier import Classifier
-from cifar_jax.inference.softmax import probabilities
+from cifar_jax.inference.softmax import top_classes, top_probabilities
 from cifar_jax.reports import evidence
 from cifar_jax.run import Run
 
@@ -28,25 +28,26 @@ def score_split(
     split: Split,
     known: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Scored:
-    """`known` holds the logits, with and without the views, if they are at hand."""
+    """The metrics on those of the split's images that the model has not seen.
+
+    If it has seen them all they all count, and the metrics say that they are not held out. `known`
+    holds the logits of the images that count, with and without the views, if they are at hand.
+    """
     facts: dict[str, Any] = {}
-    if name != "train":
-        fresh = split.without(classifier.model.trained_on)
-        if not fresh:
-            notice(f"{name} is not held out: the model has trained on all its images")
-            facts["all_trained_on"] = True
-        elif repeats := len(split) - len(fresh):
-            notice(f"{name}: left out {repeats:,} images that the model has trained on")
-            facts["left_out_as_trained_on"] = repeats
-            split = fresh
+    if not (unseen := split.unseen()):
+        notice(f"{name} is not held out: the model has seen each image, a copy or its group")
+        facts["all_trained_on"] = True
+    elif left_out := len(split) - len(unseen):
+        notice(f"{name}: left out {left_out:,} images whose copy or group the model has seen")
+        facts["left_out_as_trained_on"] = left_out
+        split = unseen
     logits, plain = known or classifier.split_logits(split)
     if classifier.model.views != "plain":
-        facts["accuracy_no_tta"] = float((plain.argmax(axis=1) == split.labels).mean())
-    return Scored(
-        split,
-        logits,
-        score(logits, split.labels, classifier.classes, classifier.temperature) | facts,
+        facts["accuracy_no_tta"] = float((top_classes(plain) == split.labels).mean())
+    metrics = score(
+        logits, split.labels, classifier.classes, classifier.temperature, groups=split.groups
     )
+    return Scored(split, logits, metrics | facts)
 
 
 def record(run: Run, classifier: Classifier, scored: dict[str, Scored]) -> None:
@@ -55,14 +56,10 @@ def record(run: Run, classifier: Classifier, scored: dict[str, Scored]) -> None:
         run, classifier.classes, {name: (s.split, s.logits) for name, s in scored.items()}
     )
     if result := scored.get("test") or scored.get("validation"):
-        chances, names = (
-            probabilities(result.logits, classifier.temperature),
-            np.array(classifier.classes),
-        )
-        columns = (result.split.ids, names[result.split.labels], names[chances.argmax(axis=1)])
+        names = np.array(classifier.classes)
+        columns = (result.split.ids, names[result.split.labels], names[top_classes(result.logits)])
+        confidence = top_probabilities(result.logits, classifier.temperature)
         rows = zip(
-            *(column.tolist() for column in columns),
-            map("{:.6f}".format, chances.max(axis=1)),
-            strict=True,
+            *(column.tolist() for column in columns), map("{:.6f}".format, confidence), strict=True
         )
         write_text(run.predictions, csv_text(("id", "label", "prediction", "confidence"), rows))

@@ -1,10 +1,11 @@
 """Everything that a run needs, made and checked before any of it is written."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cifar_jax.config import ConfigDict
 from cifar_jax.data.dataset import Dataset
 from cifar_jax.data.loading import load_dataset
+from cifar_jax.data.splits.seen import TrainedOn, mark_seen
 from cifar_jax.devices import hardware
 from cifar_jax.models.calling import Variables
 from cifar_jax.training.balance import with_balance_decided
@@ -25,6 +26,12 @@ class Setup:
     given: Variables  # the weights that replace fresh ones
     memo: Memo
 
+    @property
+    def trained_on(self) -> TrainedOn:
+        """What the weights will have seen once they are trained."""
+        train = self.dataset.splits["train"]
+        return self.memo("trained on", train, lambda: TrainedOn.of(train)) + self.start.trained_on
+
 
 def set_up(config: ConfigDict, memo: Memo, dataset: Dataset | None = None) -> Setup:
     """The data is loaded, unless it is given, once the quicker checks have passed."""
@@ -35,6 +42,9 @@ def set_up(config: ConfigDict, memo: Memo, dataset: Dataset | None = None) -> Se
     dataset = dataset or memo(
         "data", data.to_dict(), lambda: load_dataset(data, hardware.on_accelerator())
     )
+    if len((earlier := start.trained_on).hashes):
+        unmarked = dataset
+        dataset = memo("seen", (unmarked, earlier), lambda: _marked(unmarked, earlier))
     config = with_balance_decided(config, dataset.splits["train"].labels)
     shape = dataset.image_shape, len(dataset.classes)
     network = memo("network", (model, shape), lambda: make_network(*shape))
@@ -45,3 +55,12 @@ def set_up(config: ConfigDict, memo: Memo, dataset: Dataset | None = None) -> Se
     memo("check", (network, plan.sizes), lambda: network.check_training(plan.sizes))
     given = start.variables_for(network, dataset.classes)
     return Setup(config, dataset, network, start, given, memo)
+
+
+def _marked(dataset: Dataset, earlier: TrainedOn) -> Dataset:
+    """The held-out splits must be new to the starting weights too."""
+    splits = {
+        name: split if name == "train" else mark_seen(split, earlier)
+        for name, split in dataset.splits.items()
+    }
+    return replace(dataset, splits=splits)

@@ -6,15 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.analysis.calibration import fit_temperature, probabilities
+from cifar_jax.analysis.calibration import fit_temperature
 from cifar_jax.analysis.label_errors import assign_folds
 from cifar_jax.config import ConfigDict, checked, get_config
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import Dataset
+from cifar_jax.data.splits.seen import mark_seen
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
+from cifar_jax.inference.softmax import probabilities
 from cifar_jax.reports.wording import duration
 from cifar_jax.workflows.fit import fit
+from cifar_jax.workflows.starting_point import StartingPoint
 
 WIDTHS = (32, 64, 96, 96)
 BUDGET_PIXELS = 225_000 * 32 * 32  # that each fold trains on
@@ -45,6 +48,11 @@ def cross_validated(dataset: Dataset, folds: int, config: ConfigDict | None = No
     each = len(split) * (folds - 1) // folds
     is_default = config is None
     config = checked(config or default_stand_in(each, dataset.image_shape))
+    if len(mark_seen(split, StartingPoint.of(config).trained_on).unseen()) < len(split):
+        raise InputError(
+            "the stand-in starts from weights that were trained on these images; "
+            "give one without that model.init_from"
+        )
     cost = f"training {folds} stand-ins for {config.train.epochs} epochs of {each:,} images"
     if is_default:
         pixels = folds * config.train.epochs * each * math.prod(dataset.image_shape[:2])
@@ -56,11 +64,6 @@ def cross_validated(dataset: Dataset, folds: int, config: ConfigDict | None = No
         rest = Dataset(dataset.classes, {"train": split.take(fold_of != fold)}, dataset.resize)
         with tempfile.TemporaryDirectory() as folder, kept_memory():
             stand_in = fit(config, rest, Path(folder))
-        if len(left_out.without(stand_in.model.trained_on)) < len(left_out):
-            raise InputError(
-                "the stand-in starts from weights that were trained on these images; "
-                "give one without that model.init_from"
-            )
         logits, _ = stand_in.split_logits(left_out)
         # One number for each fold makes their scores comparable, and can learn no single label.
         chances[fold_of == fold] = probabilities(logits, fit_temperature(logits, left_out.labels))

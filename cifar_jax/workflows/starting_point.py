@@ -11,12 +11,14 @@ import numpy as np
 from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
 from cifar_jax.data.normalization import IMAGENET
+from cifar_jax.data.splits.seen import TrainedOn
 from cifar_jax.errors import InputError
 from cifar_jax.inference.module_program import first_misfit, variables_of, weights_of
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.models import timm
 from cifar_jax.models.building import BUILT_IN
 from cifar_jax.models.calling import Variables
+from cifar_jax.workflows.held_out import trained_on_of
 from cifar_jax.workflows.network import Network
 
 
@@ -28,7 +30,7 @@ class StartingPoint:
     network: dict[str, Any] = field(default_factory=dict)  # its `name` and `args`
     image_shape: tuple[int, int, int] | None = None  # None if any size will do
     classes: tuple[str, ...] = ()
-    trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    trained_on: TrainedOn = field(default_factory=TrainedOn)
 
     @classmethod
     def of(cls, config: ConfigDict) -> "StartingPoint":
@@ -40,9 +42,8 @@ class StartingPoint:
             path /= timm.WEIGHTS_FILE
         if path.is_dir():
             model = SavedModel.find(path)
-            return cls(
-                model.weights, model.network, model.image_shape, model.classes, model.trained_on
-            )
+            trained_on = trained_on_of(model, path)
+            return cls(model.weights, model.network, model.image_shape, model.classes, trained_on)
         if not path.exists() and not name.startswith(timm.HUB_PREFIX):
             raise InputError(
                 f"model.init_from: {name} does not exist; give a run folder, a .safetensors file, "

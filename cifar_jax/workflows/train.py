@@ -16,7 +16,7 @@ from cifar_jax.console import notice
 from cifar_jax.devices import hosts
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import CifarJaxError, InputError
-from cifar_jax.files import read_json
+from cifar_jax.files import read_json, write_json
 from cifar_jax.inference.saved_model import is_whole
 from cifar_jax.reports.build import build_report
 from cifar_jax.reports.html import framed
@@ -24,6 +24,7 @@ from cifar_jax.run import Run
 from cifar_jax.run.workdir import require_run_folder
 from cifar_jax.workflows.assess import assess
 from cifar_jax.workflows.fit import fit_network, remake_model
+from cifar_jax.workflows.held_out import dataset_of_format_1
 from cifar_jax.workflows.identity import Identity, claimed
 from cifar_jax.workflows.memo import Memo
 from cifar_jax.workflows.provenance import record_provenance
@@ -52,7 +53,10 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> 
             config = checked(config)
             if workdir and hosts.is_leader():
                 require_run_folder(Path(workdir).expanduser())
-            setup = set_up(config, Memo())
+            stored = (
+                dataset_of_format_1(Run(Path(workdir).expanduser()), config) if workdir else None
+            )
+            setup = set_up(config, Memo(), stored)
         identity = Identity.of(config, setup)
         if len(set(hosts.exchange(identity.digest))) > 1:
             raise InputError("the hosts differ in config, data or code; give them all the same")
@@ -69,6 +73,7 @@ def finish(
         hosts.on_leader(lambda: stack.enter_context(claimed(run, identity)))
         if hosts.on_leader(run.metrics.exists):
             notice("this run is finished already")
+            hosts.on_leader(lambda: _record_new_location(setup, run))
             if not hosts.on_leader(lambda: is_whole(run.model)):
                 remake_model(_at_recorded_size(setup, run), run)
         else:
@@ -78,6 +83,13 @@ def finish(
             hosts.on_leader(lambda: assess(setup, fitted, run, started))
         hosts.on_leader(lambda: build_report(run) if report and not run.report.exists() else None)
         return hosts.on_leader(lambda: read_json(run.metrics))
+
+
+def _record_new_location(setup: Setup, run: Run) -> None:
+    """So that the other commands find the data, if it has moved."""
+    recorded, location = read_json(run.data), setup.dataset.facts.get("location")
+    if location != recorded.get("location"):
+        write_json(run.data, recorded | {"location": location})
 
 
 @contextmanager

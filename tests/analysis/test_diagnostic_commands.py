@@ -2,6 +2,8 @@
 
 import csv
 import json
+import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -197,8 +199,7 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(tmp_path, monkeypatch,
             scored.extend(split.ids)
             return split.images()[:, 0, -1] / 255, None
 
-        model = SimpleNamespace(trained_on=learnt.hashes)
-        return SimpleNamespace(split_logits=split_logits, model=model)
+        return SimpleNamespace(split_logits=split_logits)
 
     monkeypatch.setattr(stand_in, "fit", spying_fit)
     chances = stand_in.cross_validated(dataset, folds)
@@ -206,10 +207,12 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(tmp_path, monkeypatch,
     assert np.array_equal(chances.argmax(axis=1), np.arange(250) % 3)
 
 
-def test_a_stand_in_whose_first_weights_know_the_images_is_refused(shortcut, monkeypatch):
-    monkeypatch.setattr(stand_in, "fit", lambda *_: cifar_jax.load(shortcut))
+def test_a_stand_in_whose_first_weights_know_the_images_is_refused(shortcut, tmp_path):
+    stored = json.loads(Path(shortcut, "config.json").read_text())
+    stored["model"]["init_from"] = os.fspath(shortcut)
+    (tmp_path / "knowing.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match="trained on these images"):
-        audit(shortcut)
+        audit(shortcut, stand_in=str(tmp_path / "knowing.json"))
 
 
 @pytest.mark.parametrize(

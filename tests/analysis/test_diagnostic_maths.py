@@ -88,13 +88,13 @@ def test_doubt_is_the_rivals_lead():
     assert doubt(chances, np.zeros(3, int)) == pytest.approx([0.85, 0.675, 0.1])
 
 
-def test_folds_are_even_in_each_class_and_keep_copies_together():
+def test_folds_are_even_in_each_class_and_keep_groups_together():
     images, labels = random_images(90, 12, 12, 3), np.arange(90) % 3
     folds = assign_folds(as_split(images, labels), 3, seed=0)
     assert np.bincount(3 * labels + folds).tolist() == [10] * 9
 
-    images[30:40], images[40:50] = images[:10], images[10:20] ^ 1  # exact, and saved again
-    split = dataclasses.replace(as_split(images, labels), labels=np.roll(labels, 1))
+    groups = np.r_[:30, :20, 50:90]
+    split = dataclasses.replace(as_split(images, labels), labels=np.roll(labels, 1), groups=groups)
     folds = assign_folds(split, 3, seed=0)
     assert np.array_equal(folds[30:50], folds[:20])
     with pytest.raises(InputError, match="too few for 3 folds"):

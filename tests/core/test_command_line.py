@@ -52,7 +52,7 @@ def test_a_bad_config_gets_one_line_and_no_folder(
     assert main(["train", *arguments.split()]) == 2
     out, err = capsys.readouterr()
     assert out == ""
-    assert re.fullmatch(f"(images: .*\n)?error: .*{message}.*\n", err)
+    assert re.fullmatch(f"((images|10 classes|splits): .*\n)*error: .*{message}.*\n", err)
     assert not list(tmp_path.iterdir())
 
 

@@ -114,10 +114,12 @@ def test_a_users_network_predicts_without_its_code(tiny, blobs_file, tmp_path):
     for stored in (tmp_path / "run/model").iterdir():
         assert b".py" not in stored.read_bytes()
     file.unlink()
-    del sys.modules["cifar_jax_user_mine"]
+    assert "cifar_jax_user_mine" not in sys.modules
     assert cifar_jax.evaluate(run, split="test")["nll"] == pytest.approx(
         run.metrics["test"]["nll"], rel=1e-3
     )
+    named = cifar_jax.evaluate(run, split="test", network=f"{tmp_path}/run/source/mine.py:Plain")
+    assert named["nll"] == pytest.approx(run.metrics["test"]["nll"], rel=1e-3)
     image = np.load(blobs_file)["x_test"][:2].astype(np.float32)
     maps, gradients = cifar_jax.load(run).feature_gradients(image, np.int32([0, 1]))
     assert maps.shape == gradients.shape == (2, 4, 4, 16)

@@ -9,6 +9,9 @@ import pytest
 
 import cifar_jax
 from cifar_jax.cli import main
+from cifar_jax.data.loading import load_dataset
+from cifar_jax.run import Run
+from cifar_jax.workflows.held_out import find_split
 
 
 @pytest.fixture(autouse=True)
@@ -45,11 +48,45 @@ def test_a_stored_run_reports_and_resumes(capsys):
     ],
 )
 def test_a_newer_format_is_refused(file, words, capsys):
-    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 2}))
+    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 99}))
     assert main(words) == 2
-    assert "has format 2" in capsys.readouterr().err
+    assert "has format 99" in capsys.readouterr().err
 
 
 def test_a_stored_run_is_compared_and_graded():
     assert main(["compare", "run"]) == 0
     assert main(["grade", "run", "--config.grade.min_depth=1"]) == 0
+
+
+@pytest.fixture
+def with_copies(tmp_path, monkeypatch):
+    """Format 1 missed the mirrored copies among these pictures, so today's rules cut otherwise."""
+    stored = Path(__file__).with_name("format_1_folders")
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "folders"))
+    recorded = json.loads(Path("run/data.json").read_text())["splits"]
+    today = load_dataset(cifar_jax.get_config("run/config.json").data).splits
+    assert today["test"].fingerprint != recorded["test"]["fingerprint"]
+    return recorded
+
+
+@pytest.mark.parametrize("name", ["train", "validation", "test"])
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_stored_run_keeps_its_splits_where_todays_rules_cut_others(with_copies, name, moved):
+    source = str(Path("pictures").rename("moved")) if moved else None
+    _, split = find_split(Run.open("run"), cifar_jax.load("run").model, name, source)
+    assert split.fingerprint == with_copies[name]["fingerprint"]
+    scores = cifar_jax.evaluate("run", source, name)
+    assert scores["count"] + scores.get("left_out_as_trained_on", 0) == with_copies[name]["count"]
+    if name == "validation":
+        stored = json.loads(Path("run/metrics.json").read_text())[name]
+        assert scores.get("with_seen", scores)["accuracy"] == stored["accuracy"]
+
+
+def test_such_a_run_resumes_on_its_own_splits(with_copies, capsys):
+    weights = cifar_jax.load("run").model.weights
+    Path("run/metrics.json").unlink()
+    shutil.rmtree("run/model")
+    cifar_jax.train(cifar_jax.get_config("run/config.json"), "run")
+    assert "resuming from step 10" in capsys.readouterr().err
+    assert json.loads(Path("run/data.json").read_text())["splits"] == with_copies
+    np.testing.assert_equal(cifar_jax.load("run").model.weights, weights)

@@ -79,3 +79,12 @@ def real(name):
     if "CIFAR_JAX_DATA" not in os.environ or not path.exists():
         pytest.skip(f"$CIFAR_JAX_DATA does not hold {name}")
     return path
+
+
+def photo(name, side=96):
+    """With detail at every scale, as a photograph has."""
+    layers = [
+        np.asarray(Image.fromarray(noise((name, n), (n, n, 3))).resize((side, side), 3), float)
+        for n in (4, 8, 16, 32)
+    ]
+    return Image.fromarray(np.uint8((128 + (sum(layers) - 510) / 2).clip(0, 255)))

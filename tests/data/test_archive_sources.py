@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from data_samples import encoded, fingerprints, labels_of, load, noise, plant, write
 
+from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.images.pictures import read_pictures
 from cifar_jax.data.sources import archives
 from cifar_jax.data.sources.opening import source_root
@@ -31,7 +32,9 @@ def tar_with(path, *members):
 
 def names_read(*paths, batch_size=4):
     return [
-        name for names, _ in read_pictures(paths, (8, 8, 3), "crop", batch_size) for name in names
+        name
+        for names, _ in read_pictures(paths, ImageFormat((8, 8, 3), "crop"), batch_size)
+        for name in names
     ]
 
 
@@ -114,7 +117,9 @@ def test_predict_reads_files_folders_and_archives_in_order(tmp_path, capsys):
     write(root / "notes.txt", "not a picture")
     archive = packed(tmp_path, "zip")
     names = ["a/deep/0.png", "a/deep/1.png", "b/0.png", "b/1.png"]
-    batches = list(read_pictures([root / "b/1.png", root, archive], (8, 8, 3), "crop", 4))
+    batches = list(
+        read_pictures([root / "b/1.png", root, archive], ImageFormat((8, 8, 3), "crop"), 4)
+    )
     assert [len(images) for _, images in batches] == [4, 4, 1]
     assert [name for batch, _ in batches for name in batch] == [
         f"{root}/b/1.png",

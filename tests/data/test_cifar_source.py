@@ -123,8 +123,10 @@ def test_real_cifar10():
     assert sizes(dataset) == {"train": 45_000, "validation": 5_000, "test": 10_000}
     train, validation, test = dataset.splits.values()
     assert np.bincount(validation.labels).tolist() == [500] * 10
-    assert len(validation.without(train.hashes)) == 5_000
-    assert len(test.without(train.hashes)) == 10_000
+    assert len(validation) == 5_000 and not np.isin(validation.hashes, train.hashes).any()
+    assert len(test.unseen()) == 10_000
+    found = train.fingerprint, validation.fingerprint, test.fingerprint
+    assert found == ("2b1902cc919765ca", "8daf351ec2c535c3", "e49e9ef7a64e9e44")
     assert np.array_equal(test.labels, raw[:, 0]) and dataset.classes[test.labels[0]] == "cat"
     assert np.array_equal(test.images()[:, 3, 5, 2], raw[:, 1 + 2 * 1024 + 3 * 32 + 5])
     # Published figures rest on this split, so it must never move.

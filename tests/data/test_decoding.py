@@ -6,12 +6,12 @@ import numpy as np
 import pillow_heif
 import png
 import pytest
-from data_samples import encoded, noise, real, scene, write
+from data_samples import encoded, load, noise, photo, real, scene, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from cifar_jax.data.images.decoding import decode, shape_of
+from cifar_jax.data.images.decoding import decode, read_photo, shape_of
 from cifar_jax.errors import InputError
 
 
@@ -109,8 +109,45 @@ def test_cmyk_animated_and_float_pictures():
     red, blue = (Image.new("RGB", (4, 4), colour) for colour in ("red", "blue"))
     assert distance(as_is(encoded(red, "gif", save_all=True, append_images=[blue]), 4, 4), red) == 0
     assert as_is(encoded(np.float32([[0.2, 1]]), "tiff"), 1, 2, 1).ravel().tolist() == [51, 255]
-    with pytest.raises(InputError, match="not within 0 to 1"):
-        as_is(encoded(np.float32([[0.2, 900]]), "tiff"), 1, 2)
+    with pytest.raises(InputError, match="not finite"):
+        as_is(encoded(np.float32([[0.2, np.nan]]), "tiff"), 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype"),
+    [(0, 4096, "u2"), (0, 256, "u2"), (29000, 31000, "u2"), (-1000, 1000, "i4"), (0, 1024, "f4")],
+)
+def test_deep_pictures_share_one_scale_that_fits_them(tmp_path, low, high, dtype):
+    ramps = np.linspace(low, high - 1, 20 * 64).reshape(20, 8, 8).astype(dtype)
+    for number, ramp in enumerate(ramps):
+        write(tmp_path / f"{'ab'[number // 10]}/{number}.tif", encoded(ramp, "tiff"))
+    for split in load(tmp_path).splits.values():
+        stored = ramps[[int(name[2:-4]) for name in split.ids]]
+        assert np.abs(split.images()[..., 0] - (stored - float(low)) * 256 / (high - low)).max() < 2
+
+
+def test_twelve_bits_of_colour_keep_their_low_bits(tmp_path):
+    values = 16 * noise(0, (20, 4, 4, 3)).astype(int)
+    for number, image in enumerate(values):
+        content = by_pypng(image.reshape(4, -1).tolist(), 4, greyscale=False, bitdepth=16)
+        write(tmp_path / f"{'ab'[number % 2]}/{number}.png", content)
+    train = load(tmp_path).splits["train"]
+    assert np.array_equal(train.images(), values[[int(name[2:-4]) for name in train.ids]] // 16)
+
+
+@pytest.mark.parametrize("odd_pixel", [255, 254, 0])
+def test_a_white_icon_on_a_clear_ground_can_be_seen(odd_pixel):
+    icon = np.zeros((16, 16, 4), np.uint8)
+    icon[4:12, 4:12] = 255
+    icon[5, 5, :3] = odd_pixel
+    pixels = as_is(encoded(icon), 16, 16)
+    assert (pixels[0, 0].tolist(), pixels[8, 8].tolist()) == ([0] * 3, [255] * 3)
+
+
+def test_a_heic_photo_is_read_and_not_its_thumbnail():
+    picture, content = photo(0, 1024), io.BytesIO()
+    pillow_heif.from_pillow(picture).save(content, quality=30, thumbnails=[320])
+    assert read_photo(content.getvalue(), 64).image.size == (1024, 1024)
 
 
 def test_resize_rules():

@@ -15,6 +15,7 @@ from data_samples import (
 )
 
 from cifar_jax.data.images import parallel, store
+from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.images.pictures import read_pictures
 from cifar_jax.data.loading import load_dataset, load_for_model
 from cifar_jax.errors import CifarJaxError, InputError
@@ -83,6 +84,11 @@ def test_the_cache_is_reused_mended_and_never_half_written(tmp_path, monkeypatch
     load(root)
     os.truncate(next((tmp_path / "cache").rglob("pixels")), 100)
     assert_each_id_has_its_pixels(load(root))
+    pixels = next((tmp_path / "cache").rglob("pixels"))
+    before = pixels.stat()
+    pixels.write_bytes(bytes(before.st_size))  # zeroed, at the same size and time
+    os.utime(pixels, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_each_id_has_its_pixels(load(root))
     monkeypatch.setattr(store, "_decode_all", full_disk)
     assert_each_id_has_its_pixels(load(root))
 
@@ -92,7 +98,9 @@ def test_workers_give_the_same_pixels_in_the_same_order(tmp_path, monkeypatch, s
     monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
     monkeypatch.setattr(parallel, "SMALL_PICTURE_SECONDS", small)
     assert_each_id_has_its_pixels(load(plant(tmp_path, "a", "b", count=150)))
-    batches = read_pictures([tmp_path, write(tmp_path / "bad.txt", "text")], (8, 8, 3), "crop", 200)
+    batches = read_pictures(
+        [tmp_path, write(tmp_path / "bad.txt", "text")], ImageFormat((8, 8, 3), "crop"), 200
+    )
     names, images = next(batches)
     assert names == sorted(map(str, tmp_path.glob("*/*")))[:200]
     assert np.array_equal(images, [noise(name.removeprefix(f"{tmp_path}/")) for name in names])
@@ -106,16 +114,17 @@ def test_hashes_and_splits_do_not_depend_on_size_or_container(tmp_path):
     assert fingerprints(load(root, image_size=300, channels=1)) == fingerprints(small)
     train = small.splits["train"]
     np.savez(tmp_path / "x.npz", x_train=train.images(), y_train=np.array(["a", "b"])[train.labels])
-    arrays = load_for_model(settings(tmp_path / "x.npz"), "ab", (5, 5, 1), "crop").splits["all"]
-    assert len(arrays) == 16 and len(arrays.without(train.hashes)) == 0
-    assert len(small.splits["test"].without(train.hashes)) == 2
+    arrays = load_for_model(settings(tmp_path / "x.npz"), "ab", ImageFormat((5, 5, 1), "crop"))
+    assert np.array_equal(arrays.parts["all"].hashes, train.hashes)
+    assert not np.isin(small.splits["test"].hashes, train.hashes).any()
 
 
 def test_a_model_takes_any_subset_of_its_classes(tmp_path):
-    dataset = load_for_model(settings(plant(tmp_path, "dog")), ("cat", "dog"), (4, 6, 1), "pad")
-    assert dataset.image_shape == (4, 6, 1) and dataset.splits["all"].labels.tolist() == [1] * 10
+    padded = ImageFormat((4, 6, 1), "pad")
+    dogs = load_for_model(settings(plant(tmp_path, "dog")), ("cat", "dog"), padded).parts["all"]
+    assert dogs.store.shape[1:] == (4, 6, 1) and dogs.labels.tolist() == [1] * 10
     with pytest.raises(InputError, match=r"'dog'.*the model's classes"):
-        load_for_model(settings(tmp_path), ("cat", "cow"), (4, 6, 1), "pad")
+        load_for_model(settings(tmp_path), ("cat", "cow"), padded)
 
 
 def test_one_colour_picture_among_grey_ones_keeps_its_colour(tmp_path, monkeypatch):

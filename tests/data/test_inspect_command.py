@@ -50,6 +50,6 @@ def test_loading_imports_nothing_heavy():
         "import sys; from cifar_jax.config import default_config;"
         "from cifar_jax.data.loading import load_dataset;"
         "data = default_config().data; data.source = 'digits'; load_dataset(data);"
-        "assert not {'jax', 'PIL', 'sklearn', 'tensorflow_datasets'} & set(sys.modules)"
+        "assert not {'jax', 'pyarrow', 'sklearn', 'tensorflow_datasets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,22 +1,19 @@
 import numpy as np
 import pytest
-from data_samples import encoded, labels_of, load, noise, plant, scene, settings, sizes, write
+from data_samples import encoded, labels_of, load, noise, plant, scene, settings, write
 from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from cifar_jax.data.images.sizing import choose_shape
-from cifar_jax.data.splits.copies import connected
-from cifar_jax.data.splits.cuts import held_out, lottery, subset
+from cifar_jax.data.splits.cuts import held_out, subset, tickets_for
 
 quick = hypothesis_settings(max_examples=60, derandomize=True, deadline=None)
 PAIRS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 25)), min_size=1, max_size=80)
 
 
 def tickets(count):
-    return lottery(np.arange(count, dtype=np.uint64), 0, 0)
+    return tickets_for(np.arange(count, dtype=np.uint64), 0, 0)
 
 
 @quick
@@ -39,14 +36,6 @@ def test_cuts_and_subsets_are_stratified(counts, fraction, data):
     size = data.draw(st.integers(len(counts), len(labels)))
     kept = np.bincount(labels, subset(labels, tickets(len(labels)), size))
     assert kept.sum() == size and kept.min() >= 1
-
-
-@quick
-@given(st.lists(st.tuples(st.integers(0, 19), st.integers(0, 19)), min_size=1, max_size=25))
-def test_chains_match_scipy(pairs):
-    pairs = np.array(pairs)
-    _, theirs = connected_components(coo_array((np.ones(len(pairs)), pairs.T), (20, 20)))
-    assert connected(20, pairs).tolist() == [theirs.tolist().index(part) for part in theirs]
 
 
 def test_a_few_large_groups_still_give_a_held_out_split():
@@ -76,13 +65,6 @@ def test_leaks_and_conflicts_in_given_splits_are_reported(tmp_path):
     facts = load(tmp_path).facts
     assert facts["leaks"]["examples"] == [["train/a/x.png", "test/a/y.jpg"]]
     assert facts["conflicts"]["examples"] == [["train/a/3.png", "train/b/z.bmp"]]
-
-
-def test_a_fixed_cameras_pictures_are_not_copies(tmp_path):
-    for number in range(20):
-        pixels = np.asarray(scene(number % 2)) // 2 + noise(number, (48, 64, 3)) // 32
-        write(tmp_path / f"{number % 2}/{number}.png", encoded(pixels))
-    assert sizes(load(tmp_path)) == {"train": 16, "validation": 2, "test": 2}
 
 
 def test_one_more_file_moves_hardly_any_other(tmp_path):

@@ -37,7 +37,7 @@ def test_the_images_groups_reach_the_interval_and_the_test(swept, tmp_path):
         with np.load(file) as saved:
             arrays = dict(saved)
         arrays["predictions"] = (arrays["labels"] + shift) % 3  # all right, or all wrong
-        np.savez(file, **arrays, groups=np.arange(30) // 10)
+        np.savez(file, **arrays | {"groups": np.arange(30) // 10})
     comparison = cifar_jax.compare(folder)
     best, other = comparison.rows[comparison.best], comparison.rows[1 - comparison.best]
     expected = stats.binomtest(3, 3).proportion_ci(method="wilson")

@@ -35,7 +35,7 @@ def bundled(run, **options):
 
 def pictures(files):
     """The picture files, and whether the page has any inside."""
-    names = {name for name in files if name.endswith((".png", ".npz"))}
+    names = {name for name in files if name.endswith((".png", ".npz"))} - {"splits.npz"}
     return names, b"data:image/" in files["report.html"]
 
 

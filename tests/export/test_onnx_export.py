@@ -7,6 +7,7 @@ import sys
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+import png
 import pytest
 from PIL import ExifTags, Image
 from saved_models import CLASSES, noise, saved_model
@@ -122,11 +123,18 @@ def test_the_script_decodes_as_we_do(rule, script, photo, tmp_path):
     }
     for name, picture in pictures.items():
         picture.save(tmp_path / f"{name}.png")
+    deep_rows = (colours[..., :3].reshape(37, -1) * np.uint16(17)).tolist()
+    png.from_array(deep_rows, "RGB;16").save(tmp_path / "deep_colours.png")
     pixels = runpy.run_path(script)["pixels"]
     for path in (photo, *tmp_path.iterdir()):
         for shape in ((12, 16, 3), (20, 9, 1)):
-            found = pixels(path, *shape, rule)
-            np.testing.assert_array_equal(found, decode(path, shape, rule), err_msg=path.name)
+            for deep in (None, [0, 4096]):
+                about = {"image_shape": json.dumps(shape), "value_range": json.dumps(deep)}
+                found, ours = (
+                    pixels(path, about | {"resize": rule}),
+                    decode(path, shape, rule, deep),
+                )
+                np.testing.assert_array_equal(found, ours, err_msg=path.name)
 
 
 def test_the_script_agrees_with_predict_where_jax_cannot_be_imported(script, photo, tmp_path):

@@ -1,4 +1,4 @@
-"""A source's parts after decoding: what could be read, and what belongs together."""
+"""A source's parts after decoding: at which size and scale, and what could not be read."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from cifar_jax.config import ConfigDict
 from cifar_jax.console import notice
-from cifar_jax.data.dataset import Split
-from cifar_jax.data.images.store import Shape, Store, stored, stored_as_is
+from cifar_jax.data.images.decoding import ImageFormat
+from cifar_jax.data.images.depth import choose_range
+from cifar_jax.data.images.sizing import choose_shape, survey
+from cifar_jax.data.images.store import Store, stored, stored_as_is
 from cifar_jax.data.sources.source import Part, Source
-from cifar_jax.data.splits.copies import copy_groups, joined
 from cifar_jax.errors import InputError
 
 # Past both of these, something is wrong with the source and not just with a few files.
@@ -33,44 +35,43 @@ class Decoded:
     def labels(self) -> np.ndarray:
         return self.part.labels[self.rows]
 
-    def as_split(self, labels: np.ndarray) -> Split:
-        hashes = self.store.hashes[self.rows, None]
-        groups = None if self.part.groups is None else self.part.groups[self.rows]
-        return Split(self.store.pixels, self.rows, labels, self.part.ids[self.rows], hashes, groups)
 
-    @cached_property
-    def copies(self) -> np.ndarray:
-        """For each row of the store, a value that its copies in this part share."""
-        return copy_groups(self.store.hashes, self.part.labels, self.store.thumbnails)
+def decoded_parts(source: Source, name: str, image_format: ImageFormat) -> dict[str, Decoded]:
+    """Each part of the source called `name`, with its pictures in the given format."""
 
-    @cached_property
-    def inseparable(self) -> np.ndarray:
-        """For each readable picture, a value shared by its copies and by its named group."""
-        if self.part.groups is None:
-            return self.copies[self.rows]
-        return self.rows[joined(self.copies[self.rows], self.part.groups[self.rows])]
-
-
-def decoded_parts(source: Source, name: str, shape: Shape, resize: str) -> dict[str, Decoded]:
     def store(split: str, part: Part) -> Store:
-        if source.published and getattr(part.pictures, "shape", ())[1:] == shape:
+        if source.published and getattr(part.pictures, "shape", ())[1:] == image_format.shape:
             return stored_as_is(part.pictures)
         home = Path(name).resolve() if Path(name).exists() else name
-        made = stored(f"{home} {split}", part, shape, resize)
+        made = stored(f"{home} {split}", part, image_format)
         return dataclasses.replace(made, thumbnails=None) if source.published else made
 
     return {split: Decoded(part, store(split, part)) for split, part in source.parts.items()}
 
 
-def copies_across(parts: dict[str, Decoded]) -> dict[str, np.ndarray]:
-    """For each row of each part's store, a value that its copies in any part share."""
-    if len(parts) == 1:
-        return {name: part.copies for name, part in parts.items()}
-    hashes = [part.store.hashes for part in parts.values()]
-    small = [part.store.thumbnails for part in parts.values() if part.store.thumbnails is not None]
-    labels = np.concatenate([part.part.labels for part in parts.values()])
-    groups = copy_groups(np.concatenate(hashes), labels, np.concatenate(small) if small else None)
-    return dict(zip(parts, np.split(groups, np.cumsum(list(map(len, hashes)))[:-1]), strict=True))
+def choose_format(source: Source, data: ConfigDict, accelerator: bool) -> ImageFormat:
+    """The format that suits the training pictures, which is printed. A test split has no say."""
+    split, part = next(iter(source.parts.items()))
+    shapes = survey(part.pictures)
+    height, width, channels = choose_shape(shapes, data, accelerator)
+    chosen = ImageFormat((height, width, channels), data.resize)
+    if source.published:
+        return chosen
+
+    # The survey read only some headers. Decoding shows every picture's colours and depth.
+    training = dataclasses.replace(source, parts={split: part})
+    store = decoded_parts(training, data.source, chosen)[split].store
+    if data.channels is None and store.coloured.any():
+        channels = 3
+    chosen = ImageFormat((height, width, channels), data.resize, choose_range(store.extremes))
+    how = "as they are" if (shapes[:, :2] == (height, width)).all() else f"by {data.resize}"
+    kind = "grey" if channels == 1 else "colour"
+    notice(f"images: {height} high, {width} wide, {kind}, {how} (data.image_size, data.resize)")
+    if chosen.value_range:
+        notice(
+            "deep images: the values {:g} to {:g} become black to white".format(*chosen.value_range)
+        )
+    return chosen
 
 
 def report_skipped(

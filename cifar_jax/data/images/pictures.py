@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cifar_jax.console import notice
-from cifar_jax.data.images.decoding import decode
+from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.images.parallel import mapped
 from cifar_jax.data.images.picture_files import Unreadable
 from cifar_jax.data.sources.archives import is_archive, members
@@ -35,7 +35,7 @@ class Decoded(NamedTuple):
 
 
 def decoded_pictures(
-    paths: Sequence[str | os.PathLike[str]], image_shape: Sequence[int], resize: str
+    paths: Sequence[str | os.PathLike[str]], image_format: ImageFormat
 ) -> Iterator[Decoded]:
     """Every picture in these files, folders and archives, in order, whether readable or not.
 
@@ -45,15 +45,14 @@ def decoded_pictures(
         if not os.path.lexists(path):
             raise InputError(f"{path} does not exist; give a picture, a folder or an archive")
     found = itertools.chain.from_iterable(_find(os.fspath(path)) for path in paths)
-    work = partial(_decode_all, image_shape=image_shape, resize=resize)
+    work = partial(_decode_all, image_format=image_format)
     for results in mapped(work, _jobs(found)):
         yield from results
 
 
 def read_pictures(
     paths: Sequence[str | os.PathLike[str]],
-    image_shape: Sequence[int],
-    resize: str,
+    image_format: ImageFormat,
     batch_size: int,
 ) -> Iterator[tuple[list[str], np.ndarray]]:
     """Names and uint8 images, `batch_size` at a time; the last batch may be smaller.
@@ -62,7 +61,7 @@ def read_pictures(
     that is itself unreadable raises `InputError`.
     """
     given = {os.fspath(path) for path in paths}
-    readable = _readable(decoded_pictures(paths, image_shape, resize), given)
+    readable = _readable(decoded_pictures(paths, image_format), given)
     batch = list(itertools.islice(readable, batch_size))
     if not batch:
         raise InputError(f"no picture in {', '.join(map(str, paths))} could be read")
@@ -115,11 +114,11 @@ def _size(picture: str | bytes) -> int:
         return 0
 
 
-def _decode_all(job: list[Found], image_shape: Sequence[int], resize: str) -> list[Decoded]:
+def _decode_all(job: list[Found], image_format: ImageFormat) -> list[Decoded]:
     results = []
     for name, picture, problem in job:
         try:
-            pixels = None if problem else decode(picture, image_shape, resize)
+            pixels = None if problem else image_format.decode(picture)
             results.append(Decoded(name, pixels, problem))
         except Unreadable as error:
             results.append(Decoded(name, None, error.reason))

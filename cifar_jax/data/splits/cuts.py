@@ -1,31 +1,49 @@
 """Seeded, stratified cuts that keep groups whole; subsets; folds."""
 
 from collections import Counter
+from enum import IntEnum
 
 import numpy as np
 
 from cifar_jax.errors import InputError
 
-TEST_FRACTION = 0.1  # of data that brings no splits
+
+class Purpose(IntEnum):
+    """Each cut draws tickets of its own."""
+
+    TEST = 0
+    VALIDATION = 1
+    SUBSET = 2
 
 
-def lottery(hashes: np.ndarray, seed: int, purpose: int) -> np.ndarray:
+def tickets_for(hashes: np.ndarray, seed: int, purpose: int) -> np.ndarray:
     """A random ticket for each picture, from its content.
 
     So adding or renaming a few files leaves nearly every other picture in the split it was in.
     """
-    tickets = hashes ^ np.random.SeedSequence([seed, purpose]).generate_state(1, np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
-        tickets = (tickets ^ (tickets >> np.uint64(shift))) * np.uint64(factor)
-    return tickets
+    return scrambled(hashes ^ np.random.SeedSequence([seed, purpose]).generate_state(1, np.uint64))
+
+
+def scrambled(values: np.ndarray) -> np.ndarray:
+    """uint64 values with their bits mixed, as in SplitMix64, so that near ones end far apart."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
+    return values
 
 
 def held_out(
-    labels: np.ndarray, groups: np.ndarray, tickets: np.ndarray, fraction: float, spare: int = 1
+    labels: np.ndarray,
+    groups: np.ndarray,
+    tickets: np.ndarray,
+    fraction: float,
+    spare: int = 1,
+    prefer_singles: bool = True,
 ) -> np.ndarray:
     """A mask of about `fraction` of each class, which cuts through no group.
 
-    Each class gives at least one picture if it can do so and still keep `spare`.
+    Each class gives at least one picture if it can do so and still keep `spare`. A class
+    whose groups are all too large gives its smallest; with `prefer_singles`, only if it has no
+    single pictures to give instead.
     """
     counts = np.bincount(labels)
     most = np.maximum(counts - spare, 0)
@@ -36,7 +54,11 @@ def held_out(
     mask = np.zeros(len(labels), bool)
     grouped = np.flatnonzero(~alone)
     share = wanted * np.bincount(labels[grouped], minlength=len(counts)) / np.maximum(counts, 1)
-    mask[grouped] = _whole_groups(labels[grouped], groups[grouped], tickets[grouped], share, most)
+    has_singles = np.bincount(labels[alone], minlength=len(counts)) > 0
+    needy = ~has_singles & (wanted > 0) if prefer_singles else share >= 1
+    mask[grouped] = _whole_groups(
+        labels[grouped], groups[grouped], tickets[grouped], share, most, needy
+    )
     missing = wanted - np.bincount(labels[mask], minlength=len(counts))
     mask[alone] = _ranks(labels[alone], tickets[alone]) < missing[labels[alone]]
     return mask
@@ -84,6 +106,7 @@ def _whole_groups(
     tickets: np.ndarray,
     wanted: np.ndarray,
     most: np.ndarray,
+    needy: np.ndarray,
 ) -> np.ndarray:
     """Take groups in random order, each if it brings the classes nearer to `wanted`."""
     contents: dict[int, Counter[int]] = {}
@@ -105,6 +128,6 @@ def _whole_groups(
             take(group)
     # Where every group is too large, overshooting is better than leaving a class unmeasured.
     for group in sorted(order, key=lambda group: contents[group].total()):
-        if any(goal[label] >= 1 and not have[label] for label in contents[group]):
+        if any(needy[label] and not have[label] for label in contents[group]):
             take(group)
     return np.isin(groups, list(taken))

@@ -5,6 +5,7 @@ Each step of `pixels` repeats what was done to the pictures in training.
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -15,34 +16,59 @@ from PIL import Image, ImageOps
 MODEL = Path(__file__).with_name("model.onnx")
 
 
-def pixels(path: str, height: int, width: int, channels: int, rule: str) -> np.ndarray:
+def pixels(path: str, about: dict[str, str]) -> np.ndarray:
+    height, width, channels = json.loads(about["image_shape"])
     with Image.open(path) as file:
         if min(file.size) >= 1024:  # a large JPEG is decoded at a fraction of its size
             file.draft(None, (max(height, width, 256),) * 2)
-        image = opaque(eight_bit(ImageOps.exif_transpose(file)))
-    image = resized(image, width, height, rule).convert("L" if channels == 1 else "RGB")
+        image = ImageOps.exif_transpose(file)
+    image = opaque(eight_bit(image, path, json.loads(about.get("value_range", "null"))))
+    image = resized(image, width, height, about["resize"]).convert("L" if channels == 1 else "RGB")
     return np.asarray(image).reshape(height, width, channels)
 
 
-def eight_bit(image: Image.Image) -> Image.Image:
-    if image.mode[0] not in "IF":
+def eight_bit(image: Image.Image, path: str, value_range: list[float] | None) -> Image.Image:
+    """Scale a deeper picture by the range of values that the training pictures had."""
+    values = np.asarray(image) if image.mode[0] in "IF" else deep_colours(image, path)
+    if values is None:
         return image
-    deep = np.asarray(image)
-    grey = Image.fromarray(np.uint8(np.rint(deep * 255) if image.mode == "F" else deep >> 8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(deep != image.info["transparency"]))
-    return grey
+    low, high = value_range or (0, 65536)
+    is_share = image.mode == "F" and not value_range
+    scaled = (
+        np.rint(values * 255) if is_share else (values - np.float32(low)) * (256 / (high - low))
+    )
+    result = Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
+    if image.mode == "RGBA":
+        result.putalpha(image.getchannel("A"))
+    elif "transparency" in image.info:
+        visible = np.atleast_3d(values != image.info["transparency"]).any(axis=2)
+        result.putalpha(Image.fromarray(visible))
+    return result
+
+
+def deep_colours(image: Image.Image, path: str) -> np.ndarray | None:
+    """Of 16-bit colours Pillow keeps the top byte. Naming the other byte order gives the rest."""
+    with Image.open(path) as file:
+        if not re.search("RGB[AX]?;16[BLN]", str(file.tile)):
+            return None
+        for place, tile in enumerate(file.tile):
+            layout, *rest = tile.args if isinstance(tile.args, tuple) else (str(tile.args),)
+            other = layout[:-1] + ("L" if layout[-1] == "B" else "B")
+            file.tile[place] = tile._replace(args=(other, *rest) if rest else other)
+        low_bytes = np.asarray(ImageOps.exif_transpose(file))
+    return (np.asarray(image).astype(np.uint16) << 8 | low_bytes)[..., :3]
 
 
 def opaque(image: Image.Image) -> Image.Image:
-    """What is transparent turns white; or black, if the picture itself is all white."""
+    """What is transparent turns white; or black, if the drawing itself is white."""
     if not image.has_transparency_data:
         return image.convert("RGB")
     layer = image.convert("RGBA")
     white, black = (Image.new("RGB", image.size, colour) for colour in ("white", "black"))
     for background in (white, black):
         background.paste(layer, mask=layer)
-    return black if np.min(white.getextrema()) == 255 and layer.getbbox() else white
+    coverage = np.asarray(layer)[..., 3].mean() / 255
+    return black if coverage < 1 and 255 - np.asarray(white).mean() < 15 * coverage else white
 
 
 def resized(image: Image.Image, width: int, height: int, rule: str) -> Image.Image:
@@ -63,10 +89,10 @@ def resized(image: Image.Image, width: int, height: int, rule: str) -> Image.Ima
 def main(paths: list[str]) -> None:
     session = onnxruntime.InferenceSession(MODEL, providers=["CPUExecutionProvider"])
     about = session.get_modelmeta().custom_metadata_map
-    classes, (height, width, channels) = map(json.loads, (about["classes"], about["image_shape"]))
+    classes = json.loads(about["classes"])
     for path in paths:
         try:
-            image = pixels(path, height, width, channels, about["resize"])
+            image = pixels(path, about)
         except OSError as error:
             sys.exit(f"error: cannot read {path}: {error}")
         chances = session.run(None, {"pixels": image[None]})[0][0]
