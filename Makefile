@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test test-slow test-install test-gpu lint install benchmark config-docs lock
+.PHONY: demo test test-slow test-install test-gpu lint install benchmark docs lock
 
 demo: install
 	$(BIN)/cifar-jax train --config=quickstart
@@ -32,8 +32,9 @@ lint: install
 benchmark: install
 	$(BIN)/python -m benchmarks
 
-config-docs: install
+docs: install
 	$(BIN)/python -m cifar_jax.config.reference > docs/config.md
+	$(BIN)/python docs/reference.py > docs/api.md
 
 install: $(VENV)/.installed
 
