@@ -22,11 +22,11 @@ from cifar_jax.data.splits import cuts
 from cifar_jax.data.splits.evidence import sizes_of
 from cifar_jax.data.splits.groups import Grouping, check_named_groups, find_groups, gather_evidence
 from cifar_jax.data.splits.overlaps import overlaps
-from cifar_jax.data.splits.seen import TrainedOn, mark_seen
+from cifar_jax.data.splits.seen import NOTABLE_SHARE, TrainedOn, mark_seen_quietly
 from cifar_jax.errors import InputError
 
 CLASSES_NAMED = 20
-NOTABLE_SHARE = 0.02
+FAR_OFF = 10  # images; a cut that misses its size by fewer, or by less than half, is near enough
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +72,12 @@ def cut_dataset(pictures: Pictures, data: ConfigDict) -> Dataset:
     given = {name for name, split in others if splits.get(name) is split}
 
     facts: dict[str, Any] = {"skipped": pictures.skipped, **overlaps(splits, given)}
+    caveats = grouping.caveats(pictures.classes) + _missing_splits(splits, main, data)
+    caveats += _uneven_cuts(splits, given, grouping, data)
     splits["train"] = limited(splits["train"], data)
-    if given:
-        trained_on = TrainedOn.of(splits["train"], with_sketches=False)
-        splits |= {name: mark_seen(splits[name], trained_on) for name in given}
-    facts["groups"] = _describe_groups(grouping)
-    facts["caveats"] = grouping.caveats(pictures.classes) + _missing_splits(splits, main, data)
-    facts["caveats"] += _test_repeats_validation(splits, given)
+    marked, doubts = _mark_given(splits, given)
+    splits |= marked
+    facts |= {"groups": _describe_groups(grouping), "caveats": caveats + doubts}
     if (path := Path(data.source).expanduser()).exists() and not pictures.source.published:
         facts["location"] = str(path.absolute())
     if pictures.source.layout:
@@ -211,19 +210,51 @@ def _missing_splits(splits: dict[str, Split], main: str, data: ConfigDict) -> li
     ]
 
 
-def _test_repeats_validation(splits: dict[str, Split], given: set[str]) -> list[str]:
-    """The model has not trained on such images, but it was chosen by them."""
-    if "test" not in given or "validation" not in splits:
-        return []
-    test = splits["test"].unseen()
-    chosen_by = TrainedOn.of(splits["validation"], with_sketches=False)
-    count = len(test) - len(mark_seen(test, chosen_by).unseen()) if len(test) else 0
-    if count <= NOTABLE_SHARE * len(test):
+def _uneven_cuts(
+    splits: dict[str, Split], given: set[str], grouping: Grouping, data: ConfigDict
+) -> list[str]:
+    """Where whole groups have made a split far larger or smaller than was asked for."""
+    sizes = {name: len(split) for name, split in splits.items() if name not in given}
+    shares = {"validation": 1 / data.folds if data.folds else data.val_fraction}
+    shares["test"] = data.test_fraction
+    asked = {name: round(shares[name] * len(grouping.groups)) for name in shares if name in sizes}
+    missed = [
+        f"{name} has {sizes[name]:,} images instead of {count:,}"
+        for name, count in asked.items()
+        if abs(sizes[name] - count) >= FAR_OFF and not count / 2 <= sizes[name] <= 2 * count
+    ]
+    if not missed or sizes_of(grouping.groups).max() < FAR_OFF:
         return []
     return [
-        f"{count:,} of the {len(test):,} test images repeat validation images or share their "
-        "groups. Validation chose the epoch, so the test figure may be too high."
+        f"The groups are few and large, so {' and '.join(missed)}. They go by "
+        f"{', '.join(grouping.used())}; if those are not groups, set data.group_by=copies."
     ]
+
+
+def _mark_given(splits: dict[str, Split], given: set[str]) -> tuple[dict[str, Split], list[str]]:
+    """The splits that the source brings, with what cannot count marked, and the caveats.
+
+    Validation chooses the epoch and the temperature, so test must be new to it as well.
+    """
+    if not given:
+        return {}, []
+    known = trained_on = TrainedOn.of(splits["train"], with_sketches=False)
+    marked, caveats = {}, []
+    for name in list(splits)[1:]:
+        if name in given:
+            marked[name], doubts = mark_seen_quietly(splits[name], known)
+            caveats += doubts
+        known += TrainedOn.of(marked.get(name, splits[name]), with_sketches=False)
+    if "test" in given and "validation" in splits:
+        test, counted = splits["test"], len(marked["test"].unseen())
+        if counted < len(test):
+            count = len(mark_seen_quietly(test, trained_on)[0].unseen()) - counted
+            if count > NOTABLE_SHARE * len(test):
+                caveats.append(
+                    f"{count:,} of the {len(test):,} test images repeat validation images or share "
+                    "their groups. Validation chose the epoch, so the test figure leaves them out."
+                )
+    return marked, list(dict.fromkeys(caveats))
 
 
 def _announce(dataset: Dataset) -> None:
@@ -247,8 +278,9 @@ def _announce(dataset: Dataset) -> None:
     for name, count in counts.items():
         if len(absent := classes[count == 0]):
             notice(f"classes with no {name} image: {len(absent):,} ({some(absent)})")
+    by = " and ".join(facts["leaks"]["by"])
     for kind, words in (
-        ("leaks", "held-out images that repeat one of another split, or share its group"),
+        ("leaks", f"held-out images that are related to one of another split, going by {by}"),
         ("conflicts", "images that repeat one of another class"),
     ):
         if count := facts[kind]["count"]:

@@ -23,7 +23,7 @@ from cifar_jax.data.images.parallel import mapped
 from cifar_jax.data.images.picture_files import Unreadable
 from cifar_jax.data.sources.source import Part
 
-VERSION = 2  # raise it when the decoder's pixels or this layout change
+VERSION = 3  # raise it when the decoder's pixels or this layout change
 JOB_BYTES = 1 << 20  # of decoded pixels
 
 Shape = tuple[int, int, int]

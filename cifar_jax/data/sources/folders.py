@@ -3,6 +3,7 @@
 import posixpath
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -159,11 +160,11 @@ def _doubt_about_classes(
     if len(inner) < 2:
         return None
     confirm = f"set data.label_column={FOLDERS}"
-    first, *others = inner.values()
-    if len(first) > 1 and all(names == first for names in others):
+    ((usual, count),) = Counter(map(frozenset, inner.values())).most_common(1)
+    if len(usual) > 1 and count > len(inner) / 2:
         return InputError(
             f"the layout of {name} is ambiguous: the classes could be {some(inner)} or "
-            f"{some(sorted(first))}; for the first, {confirm}; otherwise name split folders train, "
+            f"{some(sorted(usual))}; for the first, {confirm}; otherwise name split folders train, "
             "val and test, or add a labels.csv"
         )
     for label, names in inner.items():

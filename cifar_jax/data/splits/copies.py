@@ -20,7 +20,7 @@ from cifar_jax.data.images.parallel import mapped
 from cifar_jax.data.splits import neighbours
 from cifar_jax.data.splits.alignment import align, blurred
 
-VERSION = 1  # raise it when the links change
+VERSION = 2  # raise it when the links change
 WORTH_CACHING = 1000  # pictures
 JOB_PICTURES = 128
 

@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from cifar_jax.data.splits.copies import Likeness, Thumbnails
 
 NO_KEY = 0  # the key of a picture about which a clue says nothing
+FEWEST_GROUPS = 3  # in a class: one for each split
 SECONDS_APART = 10  # Photos taken within this time of each other are one burst.
 
 
@@ -29,7 +30,9 @@ class Kind:
     # more than `always_trusted` pictures. None means that it never does.
     largest_share: float | None = None
     always_trusted: int = 0
-    is_guess: bool = False  # It may well mean nothing, so giving it up needs no mention.
+    # A guess may well mean nothing. It steers our own cuts, where a mistake costs little, but it
+    # never takes a picture out of a split that the user has made.
+    is_guess: bool = False
 
 
 # The surest first, which is the order in which they are joined.
@@ -41,6 +44,7 @@ KINDS = {
     "folder": Kind("subfolders", 0.8),
     "stem": Kind("stems in the names", 0.8),
     "time": Kind("EXIF times", 0.8),
+    "word": Kind("stems in the names", 0.8, is_guess=True),
     "other_column": Kind("the column '{}'", 0.2, is_guess=True),
     "other_folder": Kind("subfolders", 0.15, is_guess=True),
     "prefix": Kind("stems in the names", 0.15, is_guess=True),
@@ -57,16 +61,25 @@ class Clue:
     detail: str  # which column, or which level of the folders or names
     keys: np.ndarray  # uint64
     ignored: np.ndarray  # bool: where the keys are no reason to group
-    # For a clue from paths, a hash of the name that it came from. If other pictures turn up under
-    # the same names, the numbering has started again, and equal keys then mean nothing.
-    names: np.ndarray | None = None
+    # A clue from paths has these two, which show whether a split has numbered its own groups:
+    names: np.ndarray | None = None  # a hash of the whole name that each key came from
+    counts_from_start: bool = False  # whether the keys are numbered 1, 2, 3 and so on
 
     @classmethod
     def of(
-        cls, kind: str, keys: np.ndarray, detail: str = "", names: np.ndarray | None = None
+        cls,
+        kind: str,
+        keys: np.ndarray,
+        detail: str = "",
+        names: np.ndarray | None = None,
+        counts_from_start: bool = False,
     ) -> Self:
         """A clue that is not yet ignored anywhere."""
-        return cls(kind, detail, keys, np.zeros(len(keys), bool), names)
+        return cls(kind, detail, keys, np.zeros(len(keys), bool), names, counts_from_start)
+
+    @property
+    def is_guess(self) -> bool:
+        return KINDS[self.kind].is_guess
 
     @property
     def words(self) -> str:
@@ -81,7 +94,8 @@ class Clue:
 
     def take(self, index: np.ndarray | slice) -> Self:
         names = None if self.names is None else self.names[index]
-        return type(self)(self.kind, self.detail, self.keys[index], self.ignored[index], names)
+        keys, ignored = self.keys[index], self.ignored[index]
+        return dataclasses.replace(self, keys=keys, ignored=ignored, names=names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,10 @@ import numpy as np
 from cifar_jax.config import ConfigDict
 from cifar_jax.data.images.decoded import Decoded
 from cifar_jax.data.sources.source import some
-from cifar_jax.data.splits import metadata
+from cifar_jax.data.splits import metadata, names, subjects
 from cifar_jax.data.splits.copies import Thumbnails, find_links
 from cifar_jax.data.splits.evidence import (
+    FEWEST_GROUPS,
     KINDS,
     LIKENESS,
     NO_KEY,
@@ -32,7 +33,7 @@ from cifar_jax.data.splits.evidence import (
 )
 from cifar_jax.errors import InputError
 
-FEWEST_GROUPS = 3  # in a class: one for each split
+LONGEST_STILL = 20  # More near copies than this, with different labels, are not one photo.
 MODES = ("auto", "folder", "copies", "none")
 
 
@@ -56,13 +57,20 @@ class Grouping:
 
     def caveats(self, classes: Sequence[str]) -> list[str]:
         """What it means for the figure that some clues could not be followed."""
-        return [
+        caveats = [
             f"Going by {words}, {some(classes[label] for label in sorted(labels))} would have too "
             "few groups to cut by, so those groups lie in several splits. The figure holds for "
             "more pictures from these same groups, and is probably too high for new ones: add "
             "pictures of other scenes, days or subjects."
             for words, labels in self.too_few.items()
         ]
+        if count := self.evidence.clues[0].ignored.sum():
+            caveats.append(
+                f"{count:,} images of several classes look almost the same, as under a fixed "
+                "camera, so only equal pixels count as copies among them. If some show the very "
+                "same object, the figure is too high: name the objects with data.group_by."
+            )
+        return caveats
 
 
 def gather_evidence(decoded: Decoded, labels: np.ndarray, data: ConfigDict) -> Evidence:
@@ -76,7 +84,7 @@ def gather_evidence(decoded: Decoded, labels: np.ndarray, data: ConfigDict) -> E
     if store.thumbnails is not None:
         if data.group_by != "none":
             thumbnails = Thumbnails(store.thumbnails, rows, hashes)
-            clues = _pixel_clues(thumbnails)
+            clues = _pixel_clues(thumbnails, labels)
         clues += _named_clues(decoded, data)
         if data.group_by == "auto":
             clues += _inferred_clues(decoded, labels, data)
@@ -113,7 +121,7 @@ def find_groups(evidence: Evidence, labels: np.ndarray, to_cut: bool = True) -> 
         if kind.largest_share is not None and may_give_way and (merged != groups).any():
             swamping = _swamping(groups, merged, labels, kind.largest_share)
             swamping &= sizes_of(merged) > kind.always_trusted
-            is_everything = sizes_of(clue.keys) >= metadata.NEARLY_ALL * len(labels)
+            is_everything = sizes_of(clue.keys) >= subjects.NEARLY_ALL * len(labels)
             if kind.is_guess and swamping.mean() > 0.25:
                 swamping[:] = True  # It is not what it seemed, so none of it is trusted.
             # One background behind every class, as under a fixed camera, gives no class away.
@@ -143,7 +151,7 @@ def _swamping(
     return np.isin(after, after[has_grown & too_large])
 
 
-def _pixel_clues(thumbnails: Thumbnails) -> list[Clue]:
+def _pixel_clues(thumbnails: Thumbnails, labels: np.ndarray) -> list[Clue]:
     hashes = thumbnails.hashes
     firsts = first_with_same(hashes)
     distinct = np.unique(firsts)
@@ -152,7 +160,28 @@ def _pixel_clues(thumbnails: Thumbnails) -> list[Clue]:
     for kind, likeness in LIKENESS.items():
         first, second = distinct[links[links[:, 2] <= likeness, :2]].T
         clues.append(Clue.of(kind, hashes[connected(len(hashes), first, second)[firsts]]))
-    return clues
+    copies, *others = clues
+    alike = _under_a_fixed_camera(copies.keys, hashes, labels)
+    copies = Clue.of("copy", np.where(alike, hashes, copies.keys))
+    return [
+        copies.ignoring(alike & (sizes_of(hashes) == 1)),  # Equal pixels are still copies.
+        *(clue.ignoring(np.isin(clue.keys, clue.keys[alike])) for clue in others),
+    ]
+
+
+def _under_a_fixed_camera(keys: np.ndarray, hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The pictures of any group of near copies that holds most of two classes or more.
+
+    What tells those classes apart, such as a scratch on a part, is too small for a thumbnail.
+    """
+    in_class = subjects.sizes_in_class(keys, labels)
+    holds_most = in_class > sizes_of(labels) / 2
+    found = np.zeros(len(keys), bool)
+    for key in np.unique(keys[holds_most & (sizes_of(keys) > LONGEST_STILL)]):
+        group = keys == key
+        is_varied = len(set(hashes[group])) > LONGEST_STILL
+        found |= group & (is_varied and len(set(labels[group & holds_most])) > 1)
+    return found
 
 
 def _named_clues(decoded: Decoded, data: ConfigDict) -> Iterator[Clue]:
@@ -189,10 +218,10 @@ def _inferred_clues(decoded: Decoded, labels: np.ndarray, data: ConfigDict) -> I
         columns = {heading: values[rows] for heading, values in part.columns.items()}
         yield from metadata.column_clues(columns, labels)
     if part.paths is not None:
-        paths, names = part.paths[rows].tolist(), decoded.labels.astype(str).tolist()
-        yield from metadata.folder_clues(paths, names)
-        yield from metadata.name_clues(paths, names, labels)
+        paths, class_names = part.paths[rows].tolist(), decoded.labels.astype(str).tolist()
+        yield from metadata.folder_clues(paths, class_names, labels)
+        yield from names.name_clues(paths, class_names, labels)
     if (times := decoded.store.times[rows]).any():
         # A clock that was never set gives every photo the same time.
-        is_stuck = sizes_of(times) > max(metadata.LARGEST_WORD_GROUP, 0.1 * len(times))
+        is_stuck = sizes_of(times) > max(names.LARGEST_WORD_GROUP, 0.1 * len(times))
         yield Clue.of("time", time_keys(times)).ignoring(is_stuck)

@@ -1,4 +1,4 @@
-"""Clues to the groups in what people write about their pictures: folders, names and columns."""
+"""Clues to the groups in how the pictures were filed: subfolders, and a table's columns."""
 
 import posixpath
 import re
@@ -7,127 +7,78 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from cifar_jax.data.sources.source import split_named, words_of
-from cifar_jax.data.splits.evidence import NO_KEY, Clue, first_with_same, keys_of, sizes_of
+from cifar_jax.data.sources.source import plain, split_named, words_of
+from cifar_jax.data.splits import subjects
+from cifar_jax.data.splits.evidence import Clue, keys_of, sizes_of
+from cifar_jax.data.splits.subjects import LOOSE_SUBJECTS, MANY_GROUPS, NEARLY_ALL, SUBJECTS
 
-NEARLY_ALL = 0.9
-MANY_GROUPS = 10
-LARGEST_WORD_GROUP = 30  # `anna_1` to `anna_9` may be one person; 200 `IMG_` names are not.
-
-# Folders and names such as `batch3` often only keep a download's parts apart.
-CONTAINER = re.compile(r"(batch|part|shard|chunk|fold|images?|imgs?|data|set)[\W_]?\d+$")
-SEPARATORS = re.compile(r"[\W_]+")
-RUN_TOGETHER = re.compile(r"(?:[a-z]*[g-z][a-z]*\d+){2,3}")  # `p12s3`, but no hexadecimal id
-
-# Words in a column's heading: things that several pictures are taken of, and things that are not.
-SUBJECTS = frozenset(
-    {"patient", "subject", "person", "participant", "individual", "animal", "plant", "specimen"}
-    | {"lesion", "case", "study", "exam", "series", "slide", "scan", "mrn", "writer", "group"}
-    | {"video", "clip", "scene", "sequence", "seq", "burst", "session", "track", "event", "site"}
-    | {"observation", "object", "product", "item", "location", "original", "parent"}
+# Words in a column's heading: those that may follow a subject's, and those that rule one out.
+ID_WORDS = frozenset(
+    {"id", "uid", "uuid", "no", "nr", "num", "number", "code", "key", "index", "idx", "instance"}
+    | {"name", "file", "filename", "path", "image"}
 )
 NOT_SUBJECTS = frozenset(
     {"class", "label", "category", "target", "species", "annotator", "type", "fold", "frame"}
     | {"age", "sex", "gender", "width", "height", "size", "count", "score", "anatom", "x", "y"}
-    | {"x1", "x2", "y1", "y2", "xmin", "xmax", "ymin", "ymax", "roi", "slice", "index", "name"}
+    | {"xmin", "xmax", "ymin", "ymax", "roi", "slice"}
 )
+# What stands in a cell whose value nobody knows, once its punctuation is gone; and also -1.
+UNKNOWN = frozenset({"", "na", "nan", "null", "none", "unknown", "unk", "missing"})
 
 
-def folder_clues(paths: Sequence[str], labels: Sequence[str]) -> Iterator[Clue]:
+def folder_clues(
+    paths: Sequence[str], labels: Sequence[str], classes: np.ndarray
+) -> Iterator[Clue]:
     """A clue for each depth of the subfolders, the deepest first.
 
     The class's own folder is no part of a key, so `sick/anna/` and `well/anna/` are one group.
     """
-    below, in_class = zip(*map(_subfolders, paths, labels), strict=True)
+    below, in_class = zip(*map(subfolders_of, paths, labels), strict=True)
     if not any(below):
         return
-    names = keys_of("/".join((*folders, _stem(p))) for folders, p in zip(below, paths, strict=True))
+    names = keys_of("/".join((*each, stem_of(p))) for each, p in zip(below, paths, strict=True))
     for depth in (None, 2, 1):
         if depth is None or depth < max(map(len, below)):
             texts = ["/".join(folders[:depth]) for folders in below]
-            is_sure = np.mean(in_class) > 0.5 and not _are_containers(texts)
-            clue = Clue.of(
-                "folder" if is_sure else "other_folder", keys_of(texts), str(depth), names
+            keys = keys_of(texts)
+            # Outside class folders, a folder may as well hold a class, or a day's uploads.
+            is_sure = not subjects.are_containers(texts) and (
+                np.mean(in_class) > 0.5
+                or subjects.mention(texts, SUBJECTS)
+                or _are_many_and_foretell(keys, classes)
             )
-            yield clue.ignoring(sizes_of(clue.keys) >= NEARLY_ALL * len(paths))  # a mere wrapper
+            kind = "folder" if is_sure else "other_folder"
+            clue = Clue.of(kind, keys, str(depth), names, subjects.count_from_start(texts))
+            yield clue.ignoring(sizes_of(keys) >= NEARLY_ALL * len(paths))  # a mere wrapper
 
 
 def outermost_folders(paths: Sequence[str], labels: Sequence[str]) -> np.ndarray:
     """The keys for `data.group_by=folder`: the first subfolder that tells pictures apart."""
-    below = [folders for folders, _ in map(_subfolders, paths, labels)]
+    below = [folders for folders, _ in map(subfolders_of, paths, labels)]
     shared = posixpath.commonprefix([folders for folders in below if folders])
     return keys_of("/".join(folders[: len(shared) + 1]) for folders in below)
-
-
-def name_clues(paths: Sequence[str], labels: Sequence[str], classes: np.ndarray) -> Iterator[Clue]:
-    """Clues from how the file names start.
-
-    For `site1_patient12_slice3`, the stem is all before the last number, `site1_patient12`. The
-    prefixes end at the first and at the second number, and the word is all before the first.
-    """
-    words = _without_class([_words(_stem(path)) for path in paths], labels)
-    numbers = [[n for n, word in enumerate(name) if not word.isalpha()] for name in words]
-    names = keys_of(" ".join(name) for name in words)
-    homes = keys_of(f"{c} {_subfolders(p, c)[0]}" for p, c in zip(paths, labels, strict=True))
-    is_repeated = homes != homes[first_with_same(names)]
-    ends = {
-        "stem": [places[-1] if len(places) > 1 else 0 for places in numbers],
-        "second": [places[1] + 1 if len(places) > 1 else 0 for places in numbers],
-        "first": [places[0] + 1 if places else 0 for places in numbers],
-        "word": [places[0] if places else 0 for places in numbers],
-    }
-    for level, stops in ends.items():
-        texts = [" ".join(name[:stop]) for name, stop in zip(words, stops, strict=True)]
-        keys = keys_of(texts)
-        # Where folders hold equal names, as `cat/1.jpg` and `dog/1.jpg`, each numbers its own.
-        keys = np.where(np.isin(keys, keys[is_repeated]) & (keys != NO_KEY), keys ^ homes, keys)
-        is_stem = level == "stem" and not _are_containers(texts)
-        clue = Clue.of("stem" if is_stem else "prefix", keys, level, names)
-        clue = clue.ignoring(_names_a_class(keys, classes))
-        if level == "word":
-            sizes = sizes_of(keys)
-            usable = (sizes <= LARGEST_WORD_GROUP) & (keys != NO_KEY)
-            is_plausible = len(set(keys[usable & (sizes > 1)])) >= MANY_GROUPS
-            clue = clue.ignoring(~usable | (not is_plausible))
-        if keys.any():
-            yield clue
 
 
 def column_clues(columns: Mapping[str, np.ndarray], classes: np.ndarray) -> Iterator[Clue]:
     """A clue for each column that is headed as a patient's would be, or whose values repeat so."""
     for heading, values in columns.items():
-        words = set(words_of(heading)) | {re.sub("id$", "", word) for word in words_of(heading)}
-        keys = keys_of(values.tolist())
-        is_subject = bool(words & SUBJECTS) and not words & (NOT_SUBJECTS - {"name", "index"})
-        if is_subject:
+        words = words_of(heading)
+        if words and words[-1] not in SUBJECTS | ID_WORDS:  # `patientid` is patient, id.
+            words[-1:] = filter(None, re.split("(id)$", words[-1]))
+        if NOT_SUBJECTS.intersection(words):
+            continue
+        cells = [cell if _is_known(cell) else "" for cell in values.tolist()]
+        keys = keys_of(cells)
+        # `source_video_id` is about videos, but `patient_position` is not about patients.
+        topic = next((word for word in reversed(words) if word not in ID_WORDS), "")
+        is_telling = len(set(keys)) >= MANY_GROUPS or subjects.foretell_the_class(keys, classes)
+        if topic in SUBJECTS or (topic in LOOSE_SUBJECTS and is_telling):
             yield Clue.of("column", keys, heading)
-        elif not words & (NOT_SUBJECTS - {"name"}):
-            is_likely = _repeats_like_a_subject(values, keys, classes, "id" in words)
-            yield Clue.of("other_column", keys, heading).ignoring(np.full(len(keys), not is_likely))
+        elif "index" not in words:
+            yield _clue_from_values(heading, cells, keys, classes, is_id="id" in words)
 
 
-def _repeats_like_a_subject(
-    values: np.ndarray, keys: np.ndarray, classes: np.ndarray, is_id: bool
-) -> bool:
-    """Many values that each cover a few pictures, and are codes or else foretell the class."""
-    repeats = np.flatnonzero((first_with_same(keys) != np.arange(len(keys))) & (keys != NO_KEY))
-    if len(set(keys[repeats])) < MANY_GROUPS // 2 or _names_a_class(keys, classes).mean() > 0.5:
-        return False
-    are_codes = all(re.search(r"[^\W\d].*\d", value) for value in values[repeats[:100]].tolist())
-    by_chance = np.square(np.bincount(classes) / len(classes)).sum()
-    agreement = np.mean(classes[repeats] == classes[first_with_same(keys)[repeats]])
-    foretell = len(set(keys)) >= 2 * MANY_GROUPS and agreement > 1 - (1 - by_chance) / 4
-    return bool(is_id or are_codes or foretell)
-
-
-def _names_a_class(keys: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Where a key is only another name for a class, or is shared by nearly all the pictures."""
-    in_class = sizes_of(keys ^ classes.astype(np.uint64))
-    is_class = in_class >= NEARLY_ALL * np.maximum(sizes_of(classes), sizes_of(keys))
-    return np.isin(keys, keys[is_class]) | (sizes_of(keys) >= NEARLY_ALL * len(keys))
-
-
-def _subfolders(path: str, label: str) -> tuple[tuple[str, ...], bool]:
+def subfolders_of(path: str, label: str) -> tuple[tuple[str, ...], bool]:
     """The folders below the class's own, and whether the path has such a folder at all."""
     folders = unicodedata.normalize("NFC", path).split("/")[:-1]
     in_class = label in folders
@@ -137,27 +88,35 @@ def _subfolders(path: str, label: str) -> tuple[tuple[str, ...], bool]:
     ), in_class
 
 
-def _stem(path: str) -> str:
+def stem_of(path: str) -> str:
+    """A file's name, without its folders and its suffix."""
     return posixpath.splitext(path.rpartition("/")[2])[0]
 
 
-def _words(name: str) -> list[str]:
-    words: list[str] = []
-    for word in SEPARATORS.split(name.casefold()):
-        words += re.findall(r"[a-z]+\d+", word) if RUN_TOGETHER.fullmatch(word) else [word]
-    return [word for word in words if word]
+def _clue_from_values(
+    heading: str, cells: list[str], keys: np.ndarray, classes: np.ndarray, is_id: bool
+) -> Clue:
+    """Repeated values are subjects if they are codes and foretell the class; a guess if either."""
+    repeats = subjects.repeats_of(keys)
+    are_codes = is_id or all(re.search(r"[^\W\d].*\d", cells[place]) for place in repeats[:100])
+    foretell = _are_many_and_foretell(keys, classes)
+    is_likely = (
+        (are_codes or foretell)
+        and len(set(keys[repeats])) >= MANY_GROUPS // 2
+        and subjects.names_a_class(keys, classes).mean() <= 0.5
+    )
+    kind = "column" if is_likely and are_codes and foretell else "other_column"
+    return Clue.of(kind, keys, heading).ignoring(np.full(len(keys), not is_likely))
 
 
-def _without_class(names: list[list[str]], labels: Sequence[str]) -> list[list[str]]:
-    """If the names start or end with their class, as `12_cat` does, leave that out."""
-    spelled = {label: _words(label) for label in set(labels)}
-    pairs = [(name, spelled[label]) for name, label in zip(names, labels, strict=True)]
-    if np.mean([name[: len(label)] == label for name, label in pairs]) >= NEARLY_ALL:
-        return [name[len(label) :] for name, label in pairs]
-    if np.mean([name[len(name) - len(label) :] == label for name, label in pairs]) >= NEARLY_ALL:
-        return [name[: len(name) - len(label)] for name, label in pairs]
-    return names
+def _are_many_and_foretell(keys: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether the keys are many, and each lies within a class without being another name for it."""
+    return bool(
+        len(set(keys)) >= MANY_GROUPS
+        and subjects.foretell_the_class(keys, classes)
+        and subjects.names_a_class(keys, classes).mean() <= 0.5
+    )
 
 
-def _are_containers(texts: Sequence[str]) -> bool:
-    return all(CONTAINER.search(text.casefold()) for text in set(texts) if text)
+def _is_known(cell: str) -> bool:
+    return plain(cell) not in UNKNOWN and cell not in ("-1", "-1.0")

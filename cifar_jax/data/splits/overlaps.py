@@ -29,16 +29,18 @@ def overlaps(splits: Mapping[str, Split], given: set[str]) -> dict[str, Any]:
     copy_keys = np.concatenate([each.clues[0].keys for each in evidence.values()])
     copy_of, related_to, words = places.copy(), places.copy(), set()
     for position, name in enumerate(splits):
-        # Training comes last, so that it is the one named where both would do.
-        for earlier in reversed(list(splits)[:position]):
+        for earlier in list(splits)[:position]:
             if given & {name, earlier}:
                 relatives = find_relatives(evidence[name], evidence[earlier])
+                evidence[name] = relatives.evidence
                 words.update(relatives.words)
                 for links, found in (
                     (copy_of, relatives.copy),
                     (related_to, relatives.by_any_clue),
                 ):
                     new = np.flatnonzero(found != NOBODY)
+                    # Training comes first, and so is the one named where both would do.
+                    new = new[links[starts[name] + new] == starts[name] + new]
                     links[starts[name] + new] = starts[earlier] + found[new]
     first = connected(len(ids), np.r_[places, places], np.r_[first_with_same(copy_keys), copy_of])
     first_at_home = first_with_same(first * len(splits) + homes)
