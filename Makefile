@@ -19,8 +19,9 @@ test-install:
 
 # A short check of an accelerator, in the Python that has JAX for it.
 test-gpu:
-	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest tests/core/test_any_hardware.py \
-		tests/core/test_inference.py tests/core/test_stored_formats.py tests/core/test_augment.py
+	XLA_PYTHON_CLIENT_PREALLOCATE=false $(PYTHON) -m pytest tests/devices/test_any_hardware.py \
+		tests/inference/test_inference.py tests/runs/test_stored_formats.py \
+		tests/data/augment/test_augment.py
 
 lint: install
 	$(BIN)/ruff check .

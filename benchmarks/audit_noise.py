@@ -11,12 +11,12 @@ import time
 
 import numpy as np
 
+from cifar_jax.commands.audit import FOLDS, ranked
 from cifar_jax.config import default_config
 from cifar_jax.data.dataset import Dataset
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.devices.memory import use_one_heap
-from cifar_jax.workflows.audit import FOLDS, ranked
-from cifar_jax.workflows.stand_in import cross_validated
+from cifar_jax.experiments.cross_validation import cross_validated
 
 
 def main() -> None:

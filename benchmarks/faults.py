@@ -166,7 +166,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     wanted, rng = parser.parse_args().kills, random.Random(0)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["__main__", "cifar_jax.workflows.train", "sklearn.datasets"])
+    context.set_forkserver_preload(["__main__", "cifar_jax.commands.train", "sklearn.datasets"])
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
         for name in ("cold", "unbroken"):

@@ -14,8 +14,8 @@ import psutil
 
 from cifar_jax.cli import main as command
 from cifar_jax.training.checkpoints import Checkpoints
-from cifar_jax.training.loop import Loop
-from cifar_jax.training.meter import Meter
+from cifar_jax.training.logging import ProgressMeter
+from cifar_jax.training.saving import Saver
 
 EPOCHS = 1000
 
@@ -31,18 +31,18 @@ def train(*words: str) -> float:
 def checkpoints() -> None:
     """An upper bound: here the run waits for each save, which otherwise goes on beside it."""
     spent: list[float] = []
-    save_in_background, save_from_loop = Checkpoints.save, Loop._save
+    save_in_background, save_from_loop = Checkpoints.save, Saver.save
 
-    def save_and_wait(self: Checkpoints, snapshot: Any) -> None:
-        save_in_background(self, snapshot)
+    def save_and_wait(self: Checkpoints, checkpoint: Any) -> None:
+        save_in_background(self, checkpoint)
         self.wait()
 
-    def timed(self: Loop) -> None:
+    def timed(self: Saver, checkpoint: Any) -> None:
         started = time.perf_counter()
-        save_from_loop(self)
+        save_from_loop(self, checkpoint)
         spent.append(time.perf_counter() - started)
 
-    with patch.object(Checkpoints, "save", save_and_wait), patch.object(Loop, "_save", timed):
+    with patch.object(Checkpoints, "save", save_and_wait), patch.object(Saver, "save", timed):
         total = train("--config=fast")
     print(f"{len(spent)} saves took {sum(spent):.2f} s of {total:.0f} s: {sum(spent) / total:.2%}")
 
@@ -50,11 +50,11 @@ def checkpoints() -> None:
 def memory() -> None:
     resident: list[float] = []
 
-    def note(self: Meter, row: dict[str, Any]) -> None:
+    def note(self: ProgressMeter, epoch: Any) -> None:
         resident.append(psutil.Process().memory_info().rss / 1e6)
 
     settings = (f"train.epochs={EPOCHS}", "data.train_limit=256", "train.checkpoint_seconds=0.25")
-    with patch.object(Meter, "epoch", note):
+    with patch.object(ProgressMeter, "show", note):
         train("--config=quickstart", *(f"--config.{setting}" for setting in settings))
     for last in range(100, EPOCHS + 1, 100):
         print(f"epochs {last - 99} to {last}: at most {max(resident[last - 100 : last]):.0f} MB")

@@ -41,17 +41,15 @@ def write_data(home: Path, small: bool) -> None:
 def our_seeds(home: Path, seeds: int) -> None:
     """Whole runs, one after another as in a sweep: checkpoints and files count, the report not."""
     import cifar_jax
-    from cifar_jax.run import Run
-    from cifar_jax.workflows.identity import Identity
-    from cifar_jax.workflows.memo import Memo
-    from cifar_jax.workflows.setup import set_up
-    from cifar_jax.workflows.train import finish
+    from cifar_jax.experiments.trial import run_trial
+    from cifar_jax.runs.folder import Run
+    from cifar_jax.training.setup import TrialCache, set_up
 
-    config, memo = cifar_jax.get_config(home / "config.json"), Memo()
+    config, cache = cifar_jax.get_config(home / "config.json"), TrialCache()
     for config.seed in range(seeds):
         started, run = time.perf_counter(), Run(home / f"seed{config.seed}")
-        setup = set_up(config, memo)
-        metrics = finish(setup, Identity.of(config, setup), run, started, report=False)
+        setup = set_up(config, cache)
+        metrics = run_trial(setup, run, cache, started, report=False)
         seconds = time.perf_counter() - started
         print(json.dumps({"accuracy": metrics["test"]["accuracy"], "seconds": seconds}))
 

@@ -9,17 +9,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cifar_jax.commands.compare import compare
+    from cifar_jax.commands.evaluate import evaluate
+    from cifar_jax.commands.export import export
+    from cifar_jax.commands.grade import grade
+    from cifar_jax.commands.inspect import inspect
+    from cifar_jax.commands.summary import summary
+    from cifar_jax.commands.sweep import sweep
+    from cifar_jax.commands.train import train
     from cifar_jax.config import get_config
     from cifar_jax.errors import CifarJaxError, InputError
     from cifar_jax.inference.classifier import load
-    from cifar_jax.workflows.compare import compare
-    from cifar_jax.workflows.evaluate import evaluate
-    from cifar_jax.workflows.export import export
-    from cifar_jax.workflows.grade import grade
-    from cifar_jax.workflows.inspect import inspect
-    from cifar_jax.workflows.summary import summary
-    from cifar_jax.workflows.sweep import sweep
-    from cifar_jax.workflows.train import train
 
 __all__ = [
     "CifarJaxError",
@@ -37,7 +37,7 @@ __all__ = [
 ]
 
 # Imported on first use, so that `import cifar_jax` and `--help` are instant. The others
-# are in the workflow of their name.
+# are in the command of their name.
 _HOMES = dict.fromkeys(("CifarJaxError", "InputError"), "errors") | {
     "get_config": "config",
     "load": "inference.classifier",
@@ -47,8 +47,8 @@ _HOMES = dict.fromkeys(("CifarJaxError", "InputError"), "errors") | {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'cifar_jax' has no attribute '{name}'")
-    from cifar_jax.training.interrupts import postponing_ctrl_c
+    from cifar_jax.interrupts import postponing_ctrl_c
 
-    home = _HOMES.get(name, f"workflows.{name}")
+    home = _HOMES.get(name, f"commands.{name}")
     with postponing_ctrl_c():
         return getattr(importlib.import_module(f"cifar_jax.{home}"), name)

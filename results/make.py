@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cifar_jax import cli
+from cifar_jax.commands.compare import CURVES
 from cifar_jax.files import csv_text, read_json, write_json, write_text
 from cifar_jax.reports.blocks import Command, Document, Figure, Figures, Section, Table
 from cifar_jax.reports.comparison import Comparison
@@ -18,8 +19,7 @@ from cifar_jax.reports.figures.canvas import GREY, PALETTE
 from cifar_jax.reports.figures.chart import Axis, Series, line_chart
 from cifar_jax.reports.markdown import to_markdown
 from cifar_jax.reports.wording import duration, percent
-from cifar_jax.run import Run
-from cifar_jax.workflows.compare import CURVES
+from cifar_jax.runs.folder import Run
 from results.experiments import EXPERIMENTS, REPORTED_CURVES
 
 SCORES = ("count", "accuracy", "accuracy_ci95", "accuracy_no_tta", "macro_f1", "nll", "ece")

@@ -7,7 +7,7 @@ import numpy as np
 
 from cifar_jax.console import progress
 from cifar_jax.inference.logit_tables import per_image, row_blocks
-from cifar_jax.inference.softmax import below_highest
+from cifar_jax.objective import below_highest
 
 BINS = 15
 TEMPERATURE_RANGE = (0.01, 100.0)

@@ -9,7 +9,7 @@ from cifar_jax.analysis.calibration import reliability
 from cifar_jax.analysis.intervals import group_counts, share_interval
 from cifar_jax.errors import InputError
 from cifar_jax.inference.logit_tables import per_image
-from cifar_jax.inference.softmax import log_probabilities
+from cifar_jax.objective import log_probabilities
 
 TOP_K = (3, 5)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from cifar_jax.console import aligned
 from cifar_jax.errors import InputError
-from cifar_jax.run import Run
+from cifar_jax.runs.folder import Run
 
 OVERRIDE = "--config."
 
@@ -97,7 +97,7 @@ def _config(args: argparse.Namespace, overrides: Sequence[str]) -> Any:
 
 
 def _own_config(run: str) -> Path:
-    from cifar_jax.inference.saved_model import as_folder
+    from cifar_jax.inference.opening import as_folder
 
     return Run.open(as_folder(Path(run).expanduser())).config
 

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.workflows.audit import audit
+    from cifar_jax.commands.audit import audit
 
     rows = audit(args.run, args.split, args.folds, args.stand_in, args.data, args.network)
     cells = [[row["id"], row["label"], row["suggestion"], f"{row['score']:.6f}"] for row in rows]

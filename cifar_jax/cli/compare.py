@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from cifar_jax.cli.arguments import add_format, add_overwrite, print_json
 from cifar_jax.console import printable
 from cifar_jax.files import encoded
-from cifar_jax.run.outputs import Output
+from cifar_jax.runs.outputs import Output
 
 if TYPE_CHECKING:
     from cifar_jax.reports.comparison import Comparison
@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cifar_jax.commands.compare import compare
     from cifar_jax.reports.html import to_html
-    from cifar_jax.workflows.compare import compare
-    from cifar_jax.workflows.identity import digest
+    from cifar_jax.runs.identity import digest
 
     name = digest([args.runs, args.split, args.against])[:8]
     page = Output.choose(args.output, Path("runs", "compare", f"{name}.html"), args.overwrite)

@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cifar_jax.commands.evaluate import evaluate
     from cifar_jax.reports.cautions import split_warnings
-    from cifar_jax.workflows.evaluate import evaluate
 
     metrics = evaluate(args.run, args.data, args.split, args.network)
     warnings = split_warnings(metrics["split"], metrics)

@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.workflows.explain import explain
+    from cifar_jax.commands.explain import explain
 
     result = explain(
         args.run,

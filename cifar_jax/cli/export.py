@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.workflows.export import export
+    from cifar_jax.commands.export import export
 
     done = export(
         args.run,

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.workflows.grade import grade
+    from cifar_jax.commands.grade import grade
 
     result = grade(args.run, args.config)
     if args.format == "json":

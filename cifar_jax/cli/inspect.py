@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     if not args.source:
         raise InputError("SOURCE is empty; give a path or a data set's name")
 
-    from cifar_jax.workflows.inspect import inspect
+    from cifar_jax.commands.inspect import inspect
 
     args.config.data.source = args.source
     found = inspect(args.config, args.output, overwrite=args.overwrite)

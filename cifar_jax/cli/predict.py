@@ -10,7 +10,7 @@ from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import csv_text
 
 if TYPE_CHECKING:
-    from cifar_jax.workflows.predict import Answer
+    from cifar_jax.commands.predict import Answer
 
 UNSURE, UNREADABLE = "unsure", "unreadable"
 
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cifar_jax.commands.predict import predict
     from cifar_jax.inference.classifier import load
-    from cifar_jax.workflows.predict import predict
 
     classifier = load(args.run, args.network)
     rows, unreadable = [], 0

@@ -11,6 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.workflows.report import report
+    from cifar_jax.commands.report import report
 
     print(printable(str(report(args.run))))

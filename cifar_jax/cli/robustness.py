@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.workflows.robustness import robustness
+    from cifar_jax.commands.robustness import robustness
 
     result = robustness(args.run, args.split, args.limit, args.data, args.network)
     if args.format == "json":

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.workflows.summary import summary
+    from cifar_jax.commands.summary import summary
 
     facts = summary(args.config)
     if args.format == "json":

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cifar_jax.config.space import Space
+    from cifar_jax.experiments.space import Space
 
     if args.draws and not args.random:
         raise InputError("--draws has no meaning without --random")
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     }
     Space(**space).configs(args.config)  # a mistake is reported before JAX is waited for
 
-    from cifar_jax.workflows.sweep import sweep
+    from cifar_jax.commands.sweep import sweep
 
     if result := sweep(args.config, args.workdir, test=args.test, shard=args.shard, **space):
         print_comparison(result, Path(result, "comparison.html"), args.format)

@@ -11,10 +11,10 @@ from cifar_jax.cli.evaluate import accuracy_line, print_warnings
 from cifar_jax.console import printable
 from cifar_jax.errors import InputError
 from cifar_jax.reports.wording import images
-from cifar_jax.run import Run
+from cifar_jax.runs.folder import Run
 
 if TYPE_CHECKING:
-    from cifar_jax.workflows.train import Result
+    from cifar_jax.commands.train import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     _check_hosts(args)
 
+    from cifar_jax.commands.train import train
     from cifar_jax.devices import hosts
-    from cifar_jax.workflows.train import train
 
     if args.distributed or args.coordinator:
         _keep_standard_output_for_results()

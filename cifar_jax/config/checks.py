@@ -10,8 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from cifar_jax.config.key import Key
-from cifar_jax.config.keys import GROUP_KEYS, KEYS
+from cifar_jax.config.schema import GROUP_KEYS, KEYS, Key
 from cifar_jax.errors import InputError
 
 ALIASES = {"lr": "optimizer.learning_rate", "wd": "optimizer.weight_decay"}

@@ -7,8 +7,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cifar_jax.config.checks import assign, require_known
-from cifar_jax.config.key import TABLE, Kind
-from cifar_jax.config.keys import KEYS
+from cifar_jax.config.kinds import TABLE, Kind
+from cifar_jax.config.schema import KEYS
 
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 TABLES = tuple(f"{path}." for path, key in KEYS.items() if key.kind is TABLE)

@@ -1,17 +1,16 @@
-"""Write docs/config.md from the keys themselves: `make config-docs`."""
+"""Write docs/config.md from the keys themselves: `make docs`."""
 
 import itertools
 import sys
 from collections.abc import Iterable
 
-from cifar_jax.config.key import Key
-from cifar_jax.config.keys import GROUP_KEYS, KEYS
+from cifar_jax.config.schema import GROUP_KEYS, KEYS, Key
 
 INTRODUCTION = """\
 # Config keys
 
 Change any key with `--config.KEY=VALUE`, or in Python with `config.train.epochs = 3`. The defaults
-below hold unless the [recipe](recipes.md) sets another. `make config-docs` writes this page.
+below hold unless the [recipe](recipes.md) sets another. `make docs` writes this page.
 """
 GROUPS = """\
 ## optimizer.groups.NAME

@@ -11,7 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from cifar_jax.config.checks import Unconfirmed, assign, flatten, require_known
-from cifar_jax.config.keys import KEYS
+from cifar_jax.config.schema import KEYS
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
 

@@ -12,6 +12,7 @@ import grain
 import jax
 import numpy as np
 
+from cifar_jax.config import Config
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
 from cifar_jax.devices.placement import AXIS, Placement
@@ -28,7 +29,10 @@ class Batch(NamedTuple):
 def batch_positions(
     labels: np.ndarray, batch_size: int, epochs: int, seed: int, balanced: bool
 ) -> grain.MapDataset:
-    """One element a step. Each epoch is shuffled anew, and drops what does not fill a batch."""
+    """For each step, its images' positions in the split. Each epoch is shuffled anew.
+
+    With `balanced`, images are drawn with replacement so that each class comes equally often.
+    """
     steps_per_epoch = len(labels) // batch_size
 
     @functools.lru_cache(maxsize=2)
@@ -36,8 +40,8 @@ def batch_positions(
         rng = np.random.default_rng([seed, epoch])
         if not balanced:
             return rng.permutation(len(labels))
-        chances = 1 / np.bincount(labels)[labels]
-        return rng.choice(len(labels), len(labels), p=chances / chances.sum())
+        probabilities = 1 / np.bincount(labels)[labels]
+        return rng.choice(len(labels), len(labels), p=probabilities / probabilities.sum())
 
     def positions(step: int) -> np.ndarray:
         epoch, place = divmod(step, steps_per_epoch)
@@ -46,22 +50,28 @@ def batch_positions(
     return grain.MapDataset.range(epochs * steps_per_epoch).map(positions)
 
 
-def blocks(
-    train: Split, batches: grain.MapDataset, spans: Sequence[range], room: int, placement: Placement
-) -> Generator[Batch]:
-    """For each span of steps, its batches on the devices, stacked and filled up to `room`."""
-    fetch = _fetcher(train, placement)
+def training_batches(
+    train: Split, config: Config, dispatches: Sequence[range], longest: int, placement: Placement
+) -> Generator[tuple[range, Batch]]:
+    """Each dispatch's steps, with their batches stacked and already on the devices.
 
-    def block(span: range) -> Batch:
-        positions = np.stack([batches[step] for step in span])
-        positions = np.pad(positions, ((0, room - len(span)), (0, 0)))  # these steps are not run
+    A compiled program takes one shape only, so every stack is padded to `longest` batches.
+    """
+    fetch, balanced = _fetcher(train, placement), config.data.balance == "sampling"
+    size, epochs = config.train.batch_size, config.train.epochs
+    batches = batch_positions(train.labels, size, epochs, config.seed, balanced)
+
+    def stacked(steps: range) -> Batch:
+        positions = np.stack([batches[step] for step in steps])
+        positions = np.pad(positions, ((0, longest - len(steps)), (0, 0)))  # These are not run.
         rest = placement.put((train.labels[positions], positions), None, AXIS)
         return Batch(fetch(positions), *rest)
 
-    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)
-    elements = grain.MapDataset.source(spans).map(block).to_iter_dataset(options)
-    with closing(iter(elements)) as iterator:
-        yield from iterator
+    if dispatches:
+        options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=2)
+        elements = grain.MapDataset.source(dispatches).map(stacked).to_iter_dataset(options)
+        with closing(iter(elements)) as iterator:
+            yield from zip(dispatches, iterator, strict=True)
 
 
 def _fetcher(train: Split, placement: Placement) -> Callable[[np.ndarray], Any]:

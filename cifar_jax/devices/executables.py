@@ -57,12 +57,7 @@ def remembered(
 
 def _circumstances() -> list[Any]:
     """The hardware, the settings and the code that shape an executable."""
-    package = Path(__file__).parents[1]
-    files = [
-        file
-        for part in ("ops", "models", "inference", "devices")
-        for file in (package / part).glob("*.py")
-    ]
+    files = list(Path(__file__).parents[1].rglob("*.py"))  # all of ours, so that none is forgotten
     specs = map(importlib.util.find_spec, ("jax", "jaxlib", "flax"))
     files += [Path(spec.origin) for spec in specs if spec and spec.origin]
     stamps = sorted((str(file), file.stat().st_mtime_ns, file.stat().st_size) for file in files)

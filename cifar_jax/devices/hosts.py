@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stderr
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
@@ -85,11 +85,25 @@ def failing_together() -> Iterator[None]:
             raise (InputError if failure[0] else CifarJaxError)(f"on host {host}: {failure[1]}")
 
 
-def on_leader(work: Callable[[], T]) -> T:
-    """The leader does the work. Every host gets its result, or its error."""
-    with failing_together():
-        result = work() if is_leader() else None
-    return exchange(result)[0]
+def on_leader(target: T) -> T:
+    """`target`, but its methods run on the leader alone. Every host gets the result, or the error.
+
+    So code that writes files need not ask which host it is on. Results travel as JSON.
+    """
+    return target if jax.process_count() == 1 else cast(T, _OnLeader(target))
+
+
+class _OnLeader:
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            with failing_together():
+                result = getattr(self._target, name)(*arguments) if is_leader() else None
+            return exchange(result)[0]
+
+        return call
 
 
 @contextmanager

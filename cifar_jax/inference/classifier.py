@@ -1,8 +1,9 @@
 """A trained model, ready to classify. Scores, predictions and diagnostics all come through here."""
 
 import functools
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,66 +11,94 @@ import jax
 import numpy as np
 
 from cifar_jax.data.dataset import Split
+from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
-from cifar_jax.inference import softmax
-from cifar_jax.inference.images import image_batches
 from cifar_jax.inference.logit_tables import LogitTable, per_image
-from cifar_jax.inference.program import Program, Weights
-from cifar_jax.inference.runner import Runner
-from cifar_jax.inference.saved_model import SavedModel, as_folder
-from cifar_jax.inference.views import mean_over_views
-from cifar_jax.run import Run
+from cifar_jax.inference.opening import as_folder, find_model
+from cifar_jax.inference.runner import DeviceWeights, Program, Runner, Weights
+from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.objective import Objective
+from cifar_jax.runs.folder import Run
 
 KEEPING_FLOPS = 1e10  # after the first batch; with less, keeping memory costs more than it saves
 
 
 class Prediction(NamedTuple):
+    """What a classifier says of one image."""
+
     label: str | None  # None for "unsure": the confidence is under the threshold
-    confidence: float
+    confidence: float  # the likeliest class's probability
     top: tuple[tuple[str, float], ...]  # the likeliest classes and their probabilities
 
 
 class Classifier:
-    """`images` is a path, a PIL image or a uint8 array (height, width, channels), or many."""
+    """A trained model, as `load` returns it.
+
+    Its methods take `images`: a path, a PIL image, a uint8 array shaped (height, width, channels),
+    or a list or stack of those. Each is resized as the training images were.
+
+    Attributes:
+        classes: The class names, in the order of the logits.
+        image_shape: The height, width and channels that the network takes.
+        temperature: The number by which logits are divided, fitted on validation.
+    """
 
     def __init__(self, model: SavedModel, runner: Runner | None = None) -> None:
-        self.model = model
+        self.model, self.objective = model, Objective(len(model.classes))
         self.classes, self.temperature = model.classes, model.temperature
         self.image_shape, self.resize = model.image_shape, model.resize
+        self._weights = DeviceWeights(model.weights)
         self.runner = runner or Runner(
             lambda *arguments: self._program.logits(*arguments),
             model.image_shape,
-            model.network["flops"],
+            model.network.flops,
             name=model.computation,
         )
-        self.runner.use(model.weights)
 
     def logits(self, images: Any) -> np.ndarray:
-        """float32 (images, classes): the mean over the test-time views."""
+        """The network's raw scores, averaged over the test-time views.
+
+        Returns:
+            A float32 array shaped (images, classes).
+
+        Raises:
+            InputError: If an image cannot be read.
+        """
         batches = image_batches(images, self.model.image_format, 16 * self.runner.batch_size)
         none = np.zeros((0, len(self.classes)), np.float32)
         return np.concatenate([none, *(self._both_logits(pixels)[0] for pixels in batches)])
 
     def probabilities(self, images: Any) -> np.ndarray:
-        """softmax(logits / temperature)."""
-        return softmax.probabilities(self.logits(images), self.temperature)
+        """Calibrated probabilities, softmax(logits / temperature), shaped (images, classes)."""
+        return self.objective.probabilities(self.logits(images), self.temperature)
 
     def predict(self, images: Any, top_k: int = 1, threshold: float = 0.0) -> list[Prediction]:
-        """One prediction for each image."""
+        """Name the class of each image.
+
+        Args:
+            images: One image, or many.
+            top_k: How many of the likeliest classes to list in `Prediction.top`.
+            threshold: With less confidence than this, the label is None.
+
+        Returns:
+            One `Prediction` for each image, in a list even for a single one.
+
+        Raises:
+            InputError: If an image cannot be read, or an argument is out of range.
+        """
         if top_k < 1 or not 0 <= threshold <= 1:
             raise InputError("top_k must be at least 1, and threshold from 0 to 1")
-
-        def likeliest(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            probabilities = softmax.probabilities(logits, self.temperature)
-            ranks = np.argsort(-probabilities, axis=1, kind="stable")[:, :top_k].copy()
-            return ranks, np.take_along_axis(probabilities, ranks, axis=1)
-
-        ranks, chances = per_image(likeliest, self.logits(images))
+        answers = functools.partial(
+            self.objective.answers, temperature=self.temperature, count=top_k
+        )
+        ranks, probabilities = per_image(answers, self.logits(images))
         tops = (
-            tuple((self.classes[index], chance) for index, chance in zip(*row, strict=True))
-            for row in zip(ranks.tolist(), chances.tolist(), strict=True)
+            tuple(
+                (self.classes[index], probability) for index, probability in zip(*row, strict=True)
+            )
+            for row in zip(ranks.tolist(), probabilities.tolist(), strict=True)
         )
         return [
             Prediction(top[0][0] if top[0][1] >= threshold else None, top[0][1], top)
@@ -110,9 +139,11 @@ class Classifier:
         return function and functools.partial(jax.jit(function), jax.device_put(self.model.weights))
 
     def _both_logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        work = (len(pixels) - self.runner.batch_size) * self.model.network["flops"]
+        work = (len(pixels) - self.runner.batch_size) * self.model.network.flops
         with kept_memory(worthwhile=work > KEEPING_FLOPS):
-            return mean_over_views(self.runner, pixels, self.model.views)
+            return mean_over_views(
+                functools.partial(self.runner, self._weights), pixels, self.model.views
+            )
 
     @functools.cached_property
     def _program(self) -> Program:
@@ -121,30 +152,107 @@ class Classifier:
             from cifar_jax.inference.stablehlo import deserialize
 
             return deserialize(self.model.stablehlo)
-        from cifar_jax.inference.module_program import module_program
-        from cifar_jax.models.building import BUILT_IN, blueprint
+        from cifar_jax.inference.forward import module_program
+        from cifar_jax.models.building import BUILT_IN, model_factory
 
         network = self.model.network
-        if network["name"] not in BUILT_IN:
-            raise InputError(f"the model needs a network '{network['name']}'; upgrade cifar-jax")
-        module = blueprint(network["name"], network["args"], network["dropout"])(len(self.classes))
-        return module_program(module, network["has_feature_map"])
+        if network.name not in BUILT_IN:
+            raise InputError(f"the model needs a network '{network.name}'; upgrade cifar-jax")
+        module = model_factory(network.name, network.args, network.dropout)(len(self.classes))
+        return module_program(module, network.has_feature_map)
 
 
 def load(run: Run | str | os.PathLike[str], network: str | type | None = None) -> Classifier:
-    """Open the model of a run, a `model` folder, a bundle or a folder of exchange files.
+    """Open a trained model. Nothing is written, and no code from the model is run.
 
-    Nothing is written there, and none of its code is run. If the stored program of your own network
-    no longer opens, give that `network` again, as `model.name` takes it. Raises `InputError` if
-    there is no whole model.
+    Args:
+        run: A run folder, its `model` folder, a bundle, or a folder of exchange files.
+        network: Your own network again, as `model.name` takes it. It is only needed if a much
+            newer JAX can no longer read the stored program.
+
+    Returns:
+        The `Classifier`.
+
+    Raises:
+        InputError: If there is no whole model.
     """
     path = run.root if isinstance(run, Run) else Path(run).expanduser()
-    model = SavedModel.find(path)
+    model = find_model(path)
     if network is not None:
-        from cifar_jax.inference.named_network import with_network
+        from cifar_jax.inference.stablehlo import with_network
 
         folder = as_folder(path)
         configs = [home / "config.json" for home in (folder, folder.parent)]
         stored: dict[str, Any] = next((read_json(file) for file in configs if file.is_file()), {})
         model = with_network(model, network, stored.get("model", {}).get("args"))
     return Classifier(model)
+
+
+class View(NamedTuple):
+    """One version of an image in test-time augmentation, and its share of the mean."""
+
+    weight: float
+    mirrored: bool = False
+    shift: int = 0  # down and to the right, with reflection
+
+
+VIEWS = {
+    "plain": (View(1.0),),
+    "flip": (View(1 / 2), View(1 / 2, True)),
+    "six": tuple(
+        View(weight, mirrored, shift)
+        for weight, shift in ((1 / 4, 0), (1 / 8, -1), (1 / 8, 1))
+        for mirrored in (False, True)
+    ),
+}
+
+
+def mean_over_views(logits: Callable[[Any], Any], pixels: Any, views: str) -> tuple[Any, Any]:
+    """The weighted mean of the views' logits, and those of the plain view alone.
+
+    It works on NumPy's arrays and, inside `jax.jit`, on JAX's.
+    """
+    each = [logits(_viewed(pixels, view)) for view in VIEWS[views]]
+    return sum(view.weight * one for view, one in zip(VIEWS[views], each, strict=True)), each[0]
+
+
+def _viewed(pixels: Any, view: View) -> Any:
+    if view.shift:
+        _, height, width, _ = pixels.shape
+        padded = pixels.__array_namespace__().pad(
+            pixels, ((0, 0), (1, 1), (1, 1), (0, 0)), "reflect"
+        )
+        start = 1 - view.shift
+        pixels = padded[:, start : start + height, start : start + width]
+    return pixels[:, :, ::-1] if view.mirrored else pixels
+
+
+def image_batches(images: Any, image_format: ImageFormat, size: int) -> Iterator[np.ndarray]:
+    """The images, `size` at a time. An array that has the right shape already is not copied."""
+    image_shape = image_format.shape
+    if hasattr(images, "shape") and hasattr(images, "dtype"):
+        images = _stacked(np.asarray(images), image_shape)
+        if images.shape[1:] == image_shape:
+            yield from (images[start : start + size] for start in range(0, len(images), size))
+            return
+    elif isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable):
+        images = [images]
+
+    pictures = iter(images)
+    while batch := list(itertools.islice(pictures, size)):
+        yield np.stack([image_format.decode(picture) for picture in batch])
+
+
+def _stacked(array: np.ndarray, image_shape: tuple[int, int, int]) -> np.ndarray:
+    """As (images, height, width, channels). Three axes are one image, or a stack of grey ones."""
+    if array.dtype != np.uint8 or array.ndim not in (2, 3, 4):
+        raise InputError(
+            f"images must be uint8 from 0 to 255, shaped (height, width, channels) or a stack of "
+            f"those; this array is {array.dtype} {array.shape}"
+        )
+    height, width, channels = image_shape
+    if channels == 3 and array.shape[-3:] == (3, height, width) != image_shape:
+        raise InputError(f"this array of {array.shape} has its channels first; move them last")
+    if array.ndim == 3 and array.shape[2] <= 4 and array.shape[1:] != image_shape[:2]:
+        return array[None]
+    return array.reshape(-1, *array.shape[-2:], 1) if array.ndim < 4 else array

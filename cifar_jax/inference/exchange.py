@@ -11,8 +11,7 @@ import numpy as np
 
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
-from cifar_jax.inference.saved_model import SavedModel, Unfinished
-from cifar_jax.inference.views import VIEWS
+from cifar_jax.inference.saved_model import VIEW_NAMES, NetworkDescription, SavedModel, Unfinished
 
 WEIGHTS, PREPROCESSING = "weights.npz", "preprocessing.npz"
 CONFIG, STATE_DICT = "config.json", "model.pt"
@@ -55,8 +54,8 @@ def read(folder: Path) -> SavedModel:
         classes,
         shape,
         _choice(config, "resize", ("stretch", "crop", "pad"), path),
-        {"name": NETWORK, "args": args, "dropout": 0.0, "flops": flops, "has_feature_map": False},
-        _choice(config, "views", tuple(VIEWS), path),
+        NetworkDescription(NETWORK, args, dropout=0.0, flops=flops, has_feature_map=False),
+        _choice(config, "views", VIEW_NAMES, path),
         temperature,
         weights,
         trained_on=np.zeros(0, np.uint64),

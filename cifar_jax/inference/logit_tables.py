@@ -15,6 +15,7 @@ import numpy as np
 
 from cifar_jax.console import progress
 from cifar_jax.errors import CifarJaxError
+from cifar_jax.objective import probabilities
 
 MOST_BYTES_IN_MEMORY = 64 << 20
 BLOCK_VALUES = 1 << 18  # so that a block and its float64 copies stay in the processor's cache
@@ -75,6 +76,16 @@ def per_image(
             parts.append(measure(logits[rows], *(other[rows] for other in others)))
             bar.update(len(parts[-1][0]))
     return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def top_classes(logits: np.ndarray) -> np.ndarray:
+    """Each image's likeliest class, in bounded memory."""
+    return per_image(lambda block: (block.argmax(axis=1),), logits)[0]
+
+
+def top_probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    """Each image's confidence, which is its highest probability, in bounded memory."""
+    return per_image(lambda block: (probabilities(block, temperature).max(axis=1),), logits)[0]
 
 
 def write_table(file: IO[bytes], logits: np.ndarray) -> None:

@@ -1,4 +1,8 @@
-"""Run a forward pass over any number of images, with few compiled batch sizes."""
+"""Run a forward pass over any number of images.
+
+JAX compiles a function anew for each shape of its arguments, so the runner keeps to three batch
+sizes. It holds only compiled programs: the weights are an argument of each call.
+"""
 
 import functools
 import math
@@ -8,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import PartitionSpec
 
 from cifar_jax.console import progress
@@ -16,11 +21,21 @@ from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import compiled
 from cifar_jax.devices.executables import remembered
 from cifar_jax.devices.placement import AXIS, LANE_FLOPS, Placement, place
-from cifar_jax.inference.program import Weights
 from cifar_jax.ops import settings
 
+Weights = dict[str, Any]  # by path, such as `params/stem/conv/kernel` or `preprocessing/mean`
+
+
+class Program(NamedTuple):
+    """A network as pure functions of its weights and of pixels from 0 to 255."""
+
+    logits: Callable[[Weights, Array], Array]
+    # The last feature map, and the gradient there of each image's chosen logit. None without one.
+    feature_gradients: Callable[[Weights, Array, Array], tuple[Array, Array]] | None
+
+
 BATCH_PIXELS = 2**16  # for each core: enough to keep it busy, and few enough to stay in the caches
-ACCELERATOR_CORES = 16  # what one counts as
+ACCELERATOR_CORES = 16  # An accelerator gets the batch of so many cores.
 BLOCK_BYTES = 64 << 20  # of a split's pixels, or of its logits, in memory at a time
 
 
@@ -29,8 +44,15 @@ class Compiled(NamedTuple):
     placement: Placement
 
 
+class DeviceWeights:
+    """A model's weights. They are copied to the devices once, when they are first needed there."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.on = functools.cache(lambda placement: placement.replicate(weights))
+
+
 class Runner:
-    """The last batch is filled up with zeros, and their logits are dropped."""
+    """One network's compiled forward pass. Any weights of the same shapes can share it."""
 
     def __init__(
         self,
@@ -48,13 +70,9 @@ class Runner:
         by_pixels = min(max(BATCH_PIXELS // (image_shape[0] * image_shape[1]), 8), 256)
         by_work = min(2 * LANE_FLOPS / max(flops, 1), 8 * by_pixels)  # to outweigh the dispatch
         self.batch_size = 2 ** int(math.log2(max(by_pixels, by_work))) * min(cores, 128)
-        self.use({})
 
-    def use(self, weights: Weights) -> None:
-        self._weights = weights
-        self._placed: dict[Placement, Weights] = {}
-
-    def __call__(self, images: np.ndarray) -> np.ndarray:
+    def __call__(self, weights: DeviceWeights, images: np.ndarray) -> np.ndarray:
+        """The logits of uint8 images. The last batch is padded, and the padding's are dropped."""
         # A few small batches are cheaper than a large one that is mostly filling.
         small = len(images) <= self.batch_size // 2
         size = 1 if len(images) == 1 else self.batch_size // 8 if small else self.batch_size
@@ -63,7 +81,7 @@ class Runner:
             batch = images[start : start + size]
             if len(batch) < size:
                 batch = np.pad(batch, ((0, size - len(batch)), (0, 0), (0, 0), (0, 0)))
-            results.append(self._dispatch(batch))
+            results.append(self._dispatch(weights, batch))
             if len(results) > 1:  # wait for the batch before, so that just one is ever queued
                 results[-2] = np.asarray(results[-2])
         return np.concatenate(results)[: len(images)]
@@ -82,12 +100,10 @@ class Runner:
         batch_bytes = self.batch_size * max(image_bytes, 4 * classes)
         return self.batch_size * min(max(BLOCK_BYTES // batch_bytes, 1), 16)
 
-    def _dispatch(self, batch: np.ndarray) -> jax.Array:
+    def _dispatch(self, weights: DeviceWeights, batch: np.ndarray) -> jax.Array:
         known = self._compiled.get(len(batch))
         placement = known.placement if known else place(len(batch), self._flops)
-        if placement not in self._placed:
-            self._placed[placement] = placement.replicate(self._weights)
-        arguments = self._placed[placement], jax.device_put(batch, placement.sharding(AXIS))
+        arguments = weights.on(placement), jax.device_put(batch, placement.sharding(AXIS))
         if known is None:
             started = time.perf_counter()
             make = (

@@ -4,8 +4,7 @@ import hashlib
 import io
 import json
 import re
-import shlex
-import zipfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -13,14 +12,14 @@ from typing import Any, Self
 import numpy as np
 import safetensors.numpy
 
-from cifar_jax.console import notice
 from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.images.depth import ValueRange
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, write_bytes, write_json, writing
-from cifar_jax.run import FORMAT_VERSION, Run, check_format
+from cifar_jax.runs.folder import FORMAT_VERSION, check_format
 
 WEIGHTS, TRAINED_ON, SKETCHES = "weights.safetensors", "trained_on.npy", "sketches.npy"
+VIEW_NAMES = ("plain", "flip", "six")  # the kinds of test-time augmentation
 WEIGHTS_NAMES = re.compile(r"weights(-epoch-\d+)?\.safetensors")
 
 
@@ -42,14 +41,27 @@ class Unfinished:
         )
 
 
+@dataclass(frozen=True)
+class NetworkDescription:
+    """Enough to build a built-in network again. For a user's own, `name` is only a label."""
+
+    name: str
+    args: Mapping[str, Any]
+    dropout: float
+    flops: int  # of one image's forward pass
+    has_feature_map: bool  # whether Grad-CAM has a layer to look at
+
+
 @dataclass(frozen=True, eq=False)
 class SavedModel:
+    """A trained network, and all else that is needed to use it on a picture."""
+
     classes: tuple[str, ...]
     image_shape: tuple[int, int, int]
     resize: str
-    network: dict[str, Any]  # `name`, `args`, `dropout`, `flops` and `has_feature_map`
-    views: str
-    temperature: float
+    network: NetworkDescription
+    views: str  # one of VIEW_NAMES
+    temperature: float  # Dividing the logits by it calibrates the probabilities.
     weights: dict[str, np.ndarray]
     trained_on: np.ndarray  # the content hashes of every image that these weights have seen
     stablehlo: dict[str, bytes]  # the forward pass of a user's own network; else empty
@@ -80,7 +92,7 @@ class SavedModel:
         """All that decides the forward pass, but for the weights' values."""
         shapes = sorted((path, w.shape, str(w.dtype)) for path, w in self.weights.items())
         return (
-            json.dumps(self.network, sort_keys=True),
+            json.dumps(asdict(self.network), sort_keys=True),
             shapes,
             [_digest(content) for content in self.stablehlo.values()],
         )
@@ -101,7 +113,7 @@ class SavedModel:
         files |= {f"{name}.stablehlo": content for name, content in self.stablehlo.items()}
         for name, content in files.items():
             write_bytes(folder / name, content)
-        described = self.description | {"network": self.network}
+        described = self.description | {"network": asdict(self.network)}
         digests = {name: _digest(content) for name, content in files.items()}
         write_json(
             folder / "model.json",
@@ -111,39 +123,6 @@ class SavedModel:
             for file in list(folder.iterdir()):
                 if WEIGHTS_NAMES.fullmatch(file.name) and file.name != weights_name:
                     file.unlink()
-
-    @classmethod
-    def find(cls, path: Path) -> "SavedModel":
-        """The model of a run, a `model` folder, a bundle or a folder of exchange files.
-
-        An unfinished one comes with a notice. If there is no whole model, `InputError` says how to
-        get one.
-        """
-        model = cls._find(path)
-        if model.unfinished:
-            notice(f"{path} is {model.unfinished}")
-        return model
-
-    @classmethod
-    def _find(cls, path: Path) -> "SavedModel":
-        root = as_folder(path)
-        for folder in (Run(root).model, root):
-            if (folder / "model.json").is_file():
-                try:
-                    return cls.load(folder)
-                except DamagedModel as error:
-                    raise DamagedModel(f"{error}; {_remedy(Run(folder.parent))}") from error
-
-        from cifar_jax.inference import exchange  # which builds on this module
-
-        if exchange.is_in(root):
-            return exchange.read(root)
-        if path.is_file():
-            raise InputError(f"{path} holds no model; give a zip from `export --format=bundle`")
-        run = Run.open(root)
-        if run.metrics.exists() or any(run.checkpoints.glob("[0-9]*")):
-            raise InputError(f"{root} has no model; {_remedy(run)}")
-        raise InputError(f"{root} has no model yet; let `train` save an epoch, or run it again")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -173,7 +152,7 @@ class SavedModel:
                 tuple(described["classes"]),
                 (height, width, channels),
                 described["resize"],
-                described["network"],
+                NetworkDescription(**described["network"]),
                 described["views"],
                 described["temperature"],
                 safetensors.numpy.load(files.pop(weights_name)),
@@ -195,32 +174,11 @@ def is_whole(folder: Path) -> bool:
         return False
 
 
-def as_folder(path: Path) -> Path:
-    """A bundle stands for its files, unpacked in the cache within the limits for any archive."""
-    if not path.is_file():
-        return path
-    from cifar_jax.data.sources.archives import is_archive, unpacked
-
-    if not (is_archive(path) or zipfile.is_zipfile(path)):
-        raise InputError(f"{path} is not a run folder or a bundle; give one of those")
-    folder = unpacked(path)
-    tops = [top for top in folder.iterdir() if not top.name.startswith(".")]
-    return tops[0] if len(tops) == 1 and tops[0].is_dir() else folder  # zipped again by hand
-
-
 def _described(folder: Path) -> Any:
     try:
         return read_json(folder / "model.json")
     except InputError as error:
         raise DamagedModel(str(error)) from error
-
-
-def _remedy(run: Run) -> str:
-    """How to get back the model of what may be a run."""
-    if not any(run.checkpoints.glob("[0-9]*")):
-        return "copy it again, or train in a new --workdir"
-    words = ["cifar-jax", "train", f"--config={run.config}", f"--workdir={run.root}"]
-    return f"`{shlex.join(words)}` makes it from the checkpoints"
 
 
 def _as_npy(array: np.ndarray) -> bytes:

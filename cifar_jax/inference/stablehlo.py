@@ -1,7 +1,11 @@
-"""A user's own network, stored as StableHLO, so that opening it runs none of their code."""
+"""A user's own network, stored as StableHLO, so that opening it runs none of their code.
+
+StableHLO is the portable program that JAX hands to its compiler. Should a later JAX be unable to
+read it, `with_network` makes it anew from code that the user names.
+"""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -14,7 +18,11 @@ from jax.interpreters import mlir
 from cifar_jax.console import notice
 from cifar_jax.devices.compiling import jax_option
 from cifar_jax.errors import InputError
-from cifar_jax.inference.program import Program, Weights
+from cifar_jax.inference.forward import first_misfit, module_program, weights_of
+from cifar_jax.inference.runner import Program, Weights
+from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.models.building import model_factory
+from cifar_jax.models.tracing.structure import trace
 
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 # JAX writes a StableHLO version that is four weeks old, which an older JAX cannot read. This is the
@@ -97,3 +105,32 @@ def deserialize(functions: dict[str, bytes]) -> Program:
 
     has_maps = "feature_gradients" in functions
     return Program(loaded("logits"), loaded("feature_gradients") if has_maps else None)
+
+
+def named_program(
+    model: SavedModel, name: str | type, args: Mapping[str, Any] | None = None
+) -> Program:
+    """The forward pass of the network `name`, for this model's weights.
+
+    `name` is what `model.name` takes, and its code is run, so it must come from the user and never
+    from a stored file. `args` are the network's arguments; by default, those that the model holds.
+    Raises InputError if the network cannot be loaded, or if the weights are not its own.
+    """
+    stored, classes = model.network, len(model.classes)
+    module = model_factory(name, stored.args if args is None else args, stored.dropout)(classes)
+    wanted = weights_of(trace(module, model.image_shape, classes).variables)
+    if misfit := first_misfit(model.weights, wanted):
+        raise InputError(
+            f"the model's weights do not fit {type(module).__name__}: {misfit}; name the network "
+            f"that was trained, {stored.name}, with the same arguments"
+        )
+    return module_program(module, stored.has_feature_map)
+
+
+def with_network(
+    model: SavedModel, name: str | type, args: Mapping[str, Any] | None = None
+) -> SavedModel:
+    """The model, with its stored program made anew from `named_program`. No file is changed."""
+    program = named_program(model, name, args)
+    functions = serialize(program, model.weights, model.image_shape)
+    return dataclasses.replace(model, stablehlo=functions)

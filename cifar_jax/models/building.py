@@ -7,7 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 
-from cifar_jax.config.key import FLAG, FRACTION, Kind, one_of, several, whole
+from cifar_jax.config.kinds import FLAG, FRACTION, Kind, one_of, several, whole
 from cifar_jax.errors import InputError
 from cifar_jax.models import CNN, IOC, IOCConv, ResNet, SpeedNet
 from cifar_jax.models.user_code import UserCode
@@ -41,7 +41,7 @@ class ModelFactory:
         return self.family(**{self.class_count_field: classes}, **self.args)  # type: ignore[arg-type]
 
 
-def blueprint(name: str | type, args: Mapping[str, Any], dropout: float) -> ModelFactory:
+def model_factory(name: str | type, args: Mapping[str, Any], dropout: float) -> ModelFactory:
     """The factory of the network that `model.name`, `model.args` and `model.dropout` describe.
 
     This runs the user's code if `name` points to some. Raises InputError if the network cannot be

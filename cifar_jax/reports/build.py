@@ -16,7 +16,7 @@ from cifar_jax.reports.sections import (
     verdict,
 )
 from cifar_jax.reports.wording import counted
-from cifar_jax.run import Run
+from cifar_jax.runs.folder import Run
 
 
 def build_report(run: Run) -> None:

@@ -12,7 +12,7 @@ from cifar_jax.reports.blocks import Block, Document, Figures, Section, Table, T
 from cifar_jax.reports.comparison_figures import curves_section, estimates_figure
 from cifar_jax.reports.html import framed, to_html
 from cifar_jax.reports.wording import ABSENT, counted, images, interval, listed, percent, plain
-from cifar_jax.run.outputs import require_room
+from cifar_jax.runs.outputs import require_room
 
 MOST_COLUMNS = 3  # of settings in the main table; more get a table of their own
 METHOD = (

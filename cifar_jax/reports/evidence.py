@@ -12,10 +12,9 @@ import numpy as np
 from cifar_jax.data.dataset import Split
 from cifar_jax.errors import InputError
 from cifar_jax.files import atomic_path
-from cifar_jax.inference.logit_tables import read_table, write_table
-from cifar_jax.inference.softmax import top_classes, top_probabilities
+from cifar_jax.inference.logit_tables import read_table, top_classes, top_probabilities, write_table
 from cifar_jax.reports.pictures import thumbnail
-from cifar_jax.run import Run
+from cifar_jax.runs.folder import Run
 
 GALLERY = 24  # the most confident mistakes
 PER_CELL = 12  # pictures behind a cell of the confusion matrix

@@ -12,7 +12,7 @@ from cifar_jax.reports import evidence, findings
 from cifar_jax.reports.evidence import Evidence
 from cifar_jax.reports.findings import Finding
 from cifar_jax.reports.wording import images
-from cifar_jax.run import Run
+from cifar_jax.runs.folder import Run
 
 SPLIT_WORDS = {"train": "training", "validation": "validation", "test": "test"}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cifar_jax.files import read_json, write_json
 from cifar_jax.reports.evidence import load_arrays, save_arrays
-from cifar_jax.run import Run
+from cifar_jax.runs.folder import Run
 
 
 @dataclass(frozen=True)

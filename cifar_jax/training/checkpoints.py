@@ -1,6 +1,5 @@
 """Whole training states on disk: the two latest, and the best. The one module that uses Orbax."""
 
-import dataclasses
 import logging
 import os
 import re
@@ -8,12 +7,14 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 from urllib.parse import quote
 
 import jax
+import msgspec
 import numpy as np
 import orbax.checkpoint as ocp
 from orbax.checkpoint._src.serialization import tensorstore_utils
@@ -31,10 +32,13 @@ STEP_FOLDER = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")
 LOCK_FILES = {"file_io_locking": {"mode": "lockfile"}}
 
 
-class Snapshot(NamedTuple):
-    state: TrainState  # on the host
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that training needs in order to go on. Its arrays are NumPy's, tied to no device."""
+
+    state: TrainState
     history: History
-    best: Variables  # the best epoch's weights so far, so that any one snapshot is enough to go on
+    best: Variables  # the best epoch's weights so far, so that any one checkpoint is enough
 
 
 class LatestAndBest(ocp.checkpoint_managers.PreservationPolicy):
@@ -76,23 +80,23 @@ class Checkpoints:
         with self._writing():
             self._manager.wait_until_finished()
 
-    def save(self, snapshot: Snapshot) -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
         """Does nothing if this step or a later one is saved already."""
-        state, history, best = snapshot
+        state, history, best = checkpoint.state, checkpoint.history, checkpoint.best
         items = ocp.args.Composite(
             state=ocp.args.StandardSave(_packed({"state": state, "best": best})),
-            history=ocp.args.JsonSave(dataclasses.asdict(history)),
+            history=ocp.args.JsonSave(msgspec.to_builtins(history)),
         )
         self._policy.best_step = history.best_step
         with self._writing():
             self._manager.save(history.step, args=items)
 
-    def restore(self, like: TrainState) -> Snapshot | None:
-        """The latest snapshot that can be read. Later ones are set aside."""
+    def restore(self, like: TrainState) -> Checkpoint | None:
+        """The latest checkpoint that can be read. Later ones are set aside."""
         damaged: dict[int, str] = {}
         for step in sorted(self._manager.all_steps(), reverse=True):
             try:
-                snapshot = self._read(step, like)
+                checkpoint = self._read(step, like)
             except MemoryError:
                 raise
             except Exception as error:
@@ -105,7 +109,7 @@ class Checkpoints:
                         self._folder / f"damaged-{bad}-at-{time.time():.0f}s"
                     )
             self._manager.reload()
-            return snapshot
+            return checkpoint
         if damaged:
             raise CifarJaxError(
                 f"no checkpoint in {self._folder} can be read ({damaged[max(damaged)]}); "
@@ -119,7 +123,7 @@ class Checkpoints:
             if STEP_FOLDER.fullmatch(path.name) and ocp.utils.is_tmp_checkpoint(path):
                 shutil.rmtree(path)
 
-    def _read(self, step: int, like: TrainState) -> Snapshot:
+    def _read(self, step: int, like: TrainState) -> Checkpoint:
         shapes = {"state": like, "best": like.variables}
         template = _packed(shapes)
         items = ocp.args.Composite(
@@ -128,7 +132,7 @@ class Checkpoints:
         restored = self._manager.restore(step, args=items)
         leaves = [np.asarray(restored.state[name]) for name in template]
         trees = jax.tree.unflatten(jax.tree.structure(shapes), leaves)
-        return Snapshot(trees["state"], History(**restored.history), trees["best"])
+        return Checkpoint(trees["state"], msgspec.convert(restored.history, History), trees["best"])
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ import optax
 from jax import Array
 from jaxtyping import Float
 
-from cifar_jax.models.kernels import Kernels, path_name
+from cifar_jax.models.tracing.kernels import Kernels, path_name
 
 ITERATIONS = 3
 QUINTIC = (3.4576, -4.7391, 2.0843)

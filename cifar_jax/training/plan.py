@@ -1,17 +1,13 @@
-"""The shape of a run in steps: how many, at what image size, and in which dispatches."""
+"""The shape of a run in steps: how many there are, at what image size, and in which dispatches."""
 
 import itertools
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import Config
+from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 
-AUTO_STEPS_PER_EPOCH = 64  # what `batch_size=auto` aims for
-AUTO_BATCH_SIZES = (16, 128)
-AUTO_EPOCHS = (3, 200)
 MOST_STEPS = 2**31 - 1  # the step is counted in an int32
 SMALL_CROP = 8  # the recipes pad by no more than this, which is allowed on the tiniest images
 
@@ -25,38 +21,41 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    """A config's epochs and shares, counted out in steps and pixels for one training split."""
+
     batch_size: int
+    microbatches: int  # into which gradient accumulation divides each batch
     epochs: int
     steps_per_epoch: int
-    sizes: tuple[tuple[int, int], ...]  # height and width in each equal part of the run
-    pieces: int = 1  # that each batch passes through the network in
+    schedule_steps: int  # the length of the learning rate's schedule, which may outlast the run
+    warmup_steps: int  # as many as the config asks for
+    sizes: tuple[tuple[int, int], ...]  # the height and width in each equal part of the run
 
     @classmethod
-    def of(cls, config: ConfigDict, images: int, image_shape: tuple[int, ...]) -> Self:
-        batch_size, epochs = config.train.batch_size, config.train.epochs
-        if batch_size == "auto":
-            batch_size = _clip(
-                2 ** round(math.log2(images / AUTO_STEPS_PER_EPOCH)), AUTO_BATCH_SIZES
-            )
-        if epochs == "auto":
-            epochs = _clip(
-                round(config.train.auto_images * (images / 1000) ** 0.5 / images), AUTO_EPOCHS
-            )
-        batch_size = min(batch_size, images)
-        pieces = min(config.train.accumulate, batch_size)
-        batch_size -= batch_size % pieces  # only a batch that the data has decided can be uneven
-        sizes = tuple(
-            (_scaled(image_shape[0], share), _scaled(image_shape[1], share))
-            for share in config.augment.sizes
+    def of(cls, config: Config, images: int, image_shape: tuple[int, ...]) -> Self:
+        """The plan for training on so many `images`. An epoch drops those that fill no batch."""
+        train, optimizer = config.train, config.optimizer
+        steps_per_epoch = images // train.batch_size
+        warms_up = optimizer.schedule in ("warmup_cosine", "linear")
+        return cls(
+            train.batch_size,
+            train.accumulate,
+            train.epochs,
+            steps_per_epoch,
+            schedule_steps=(optimizer.schedule_epochs or train.epochs) * steps_per_epoch,
+            warmup_steps=round(optimizer.warmup_epochs * steps_per_epoch) if warms_up else 0,
+            sizes=tuple(
+                (_scaled(image_shape[0], share), _scaled(image_shape[1], share))
+                for share in config.augment.sizes
+            ),
         )
-        return cls(batch_size, epochs, images // batch_size, sizes, pieces)
 
     def __str__(self) -> str:
         return f"epochs: {self.epochs}; batches: {self.steps_per_epoch:,} of {self.batch_size}"
 
     @property
-    def piece_size(self) -> int:
-        return self.batch_size // self.pieces
+    def microbatch_size(self) -> int:
+        return self.batch_size // self.microbatches
 
     @property
     def steps(self) -> int:
@@ -76,19 +75,23 @@ class Plan:
     def stage_of(self, step: int) -> Stage:
         return next(stage for stage in self.stages if step in stage.steps)
 
-    def spans(self, first: int, longest: int) -> Iterator[range]:
+    def ends_epoch(self, steps: range) -> bool:
+        return steps.stop % self.steps_per_epoch == 0
+
+    def dispatches(self, first: int, longest: int) -> list[range]:
         """The steps of each dispatch from `first` on. None crosses an epoch's or a stage's end."""
-        stage_ends = [stage.steps.stop for stage in self.stages]
+        dispatches, stage_ends = [], [stage.steps.stop for stage in self.stages]
         while first < self.steps:
             place = first % self.steps_per_epoch
             stop = first + min(longest - place % longest, self.steps_per_epoch - place)
             stop = min(stop, *(end for end in stage_ends if end > first))
-            yield range(first, stop)
+            dispatches.append(range(first, stop))
             first = stop
+        return dispatches
 
 
-def check_sizes(config: ConfigDict, plan: Plan, image_shape: tuple[int, ...]) -> None:
-    """Raise InputError for a setting that is too large for these images, or for any run."""
+def check_plan(config: Config, plan: Plan, image_shape: tuple[int, ...]) -> None:
+    """Raise `InputError` for a setting that is too large for these images, or for any run."""
     side, images = max(image_shape[:2]), f"images of {image_shape[0]} x {image_shape[1]}"
     if (crop := config.augment.crop) > max(side, SMALL_CROP):
         raise InputError(
@@ -99,16 +102,16 @@ def check_sizes(config: ConfigDict, plan: Plan, image_shape: tuple[int, ...]) ->
         raise InputError(
             f"augment.cutout is {cutout}, which would erase the whole of {images}; try {side // 3}"
         )
-    epochs = config.optimizer.schedule_epochs or plan.epochs
-    if epochs * plan.steps_per_epoch > MOST_STEPS:
+    if plan.schedule_steps > MOST_STEPS:
         raise InputError(
-            f"{epochs:,} epochs of {plan.steps_per_epoch:,} steps are more than the "
-            f"{MOST_STEPS:,} steps that a run can take; lower train.epochs"
+            f"{plan.schedule_steps // plan.steps_per_epoch:,} epochs of {plan.steps_per_epoch:,} "
+            f"steps are more than the {MOST_STEPS:,} steps that a run can take; lower train.epochs"
         )
-
-
-def _clip(value: float, limits: tuple[int, int]) -> int:
-    return int(min(max(value, limits[0]), limits[1]))
+    if plan.warmup_steps > (half := plan.schedule_steps // 2):
+        notice(
+            f"optimizer.warmup_epochs is {config.optimizer.warmup_epochs:g}, more than half of the "
+            f"run, so the warm-up is cut to {half:,} of its {plan.schedule_steps:,} steps"
+        )
 
 
 def _scaled(side: int, share: float) -> int:

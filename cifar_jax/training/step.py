@@ -1,8 +1,13 @@
-"""One training step: a pure function of one device's share of the batch."""
+"""One training step: augment a batch, compute the loss and its gradient, and update the weights.
 
+In JAX a step changes nothing in place. It takes the state, and returns a new one. It is written for
+one device's share of the batch; `engine.py` compiles it and runs it on all the devices at once.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,131 +16,155 @@ import optax
 from jax import Array, lax
 
 from cifar_jax import ops
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import Config
 from cifar_jax.data.augment import alternating_flips, augment, mix
 from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices.placement import AXIS
 from cifar_jax.models import calling
-from cifar_jax.models.kernels import Kernels
+from cifar_jax.models.calling import Variables
+from cifar_jax.models.tracing.kernels import Kernels
+from cifar_jax.objective import Objective
 from cifar_jax.training import optimizers
-from cifar_jax.training.accumulation import accumulated
-from cifar_jax.training.averaging import averaged
-from cifar_jax.training.balance import ClassBalance
-from cifar_jax.training.constraints import projected
 from cifar_jax.training.plan import Plan, Stage
-from cifar_jax.training.state import Metrics, TrainState, new_state
+from cifar_jax.training.state import Metrics, TrainState, average_weights
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """All that a step needs beside its state and its batch."""
+    """All that stays the same from step to step. It is compiled into the step as constants."""
 
-    config: ConfigDict
+    config: Config
     module: nn.Module
-    kernels: Kernels
+    objective: Objective
     plan: Plan
-    balance: ClassBalance
-    settings: dict[str, Any]  # for `ops`
-    avoid_loops: bool = (
-        False  # on a CPU, XLA's own convolution has a 30 times slower gradient there
-    )
+    kernels: Kernels  # which of the parameters are kernels, as weight decay and Muon must know
+    half_activations: bool = False  # Feature maps are bfloat16, as suits an accelerator.
+    single_cores: bool = False  # Each device is one core of a CPU.
+    # XLA's own convolution has a 30 times slower gradient inside a compiled loop on a CPU.
+    avoid_loops: bool = False
 
     @cached_property
     def optimizer(self) -> optax.GradientTransformation:
         return optimizers.make_optimizer(self.config, self.plan, self.kernels)
 
+    def op_settings(self, **more: Any) -> Any:
+        """A context in which the layers use this task's precision and suit its devices."""
+        return ops.settings(
+            precision=self.config.train.precision,
+            half_activations=self.half_activations,
+            chunked=self.single_cores,
+            **more,
+        )
 
-def initial_state(
-    task: Task, seed: Array, images: Array, statistics: dict[str, Array], given: calling.Variables
-) -> TrainState:
-    """`images` are for layers that start from the data; `given` weights replace fresh ones."""
-    weights_key, training_key = jax.random.split(jax.random.key(seed))
-    images = (images - statistics["mean"]) / statistics["std"]
-    variables = calling.initialize(task.module, weights_key, images)
-    variables = calling.overlaid(variables, given)
-    variables["params"] = projected(variables["params"], task.config.optimizer.projection)
-    averaging = task.config.train.average_last > 0
-    return new_state(variables, statistics, training_key, task.optimizer, averaging)
+
+def loss_fn(
+    params: Any,
+    buffers: Variables,
+    images: Array,
+    targets: Array,
+    key: Array,
+    task: Task,
+    stage: Stage,
+) -> tuple[Array, tuple[Variables, Array]]:
+    """The loss on some images. Also gives BatchNorm's updated statistics, and the accuracy.
+
+    JAX differentiates a function with respect to its first argument, so the parameters come first.
+    """
+    params = optimizers.stop_frozen_gradients(params, task.config, task.plan, stage.steps.start)
+    output = calling.train(task.module, buffers | {"params": params}, images, key)
+    loss = task.objective.loss(output.logits, targets)
+    if output.sown_loss is not None:  # a loss of the network's own, from `self.sow("losses", ...)`
+        loss += output.sown_loss
+    return loss, (output.buffers, task.objective.accuracy(output.logits, targets))
 
 
 def train_step(
     task: Task, stage: Stage, state: TrainState, batch: Batch
 ) -> tuple[TrainState, Metrics]:
-    """Map it over the axis named AXIS, with `shard_map` or `pmap`. Each stage compiles apart."""
-    axis_name = AXIS if lax.axis_size(AXIS) > 1 else None  # a lone device would copy to itself
-    with ops.settings(axis_name=axis_name, **task.settings):
-        run_key = jax.random.wrap_key_data(state.key)
-        flip_key, steps_key = jax.random.split(run_key)
-        *augment_keys, dropout_key = jax.random.split(jax.random.fold_in(steps_key, state.step), 3)
-        images, targets = _augmented(task, stage, state, batch, flip_key, *augment_keys)
+    """The state after learning from one batch, and that batch's loss and accuracy.
 
-        backward = partial(_backward, task, stage, state.params)
-        buffers, (gradients, loss, correct) = accumulated(
-            backward, task.plan.pieces, task.avoid_loops
-        )(state.buffers, images, targets, dropout_key)
-        gradients, loss, correct = lax.pmean((gradients, loss, correct), axis_name or ())
+    Map it over the axis named `AXIS`, with `jax.shard_map` or `jax.pmap`.
+    """
+    devices = AXIS if lax.axis_size(AXIS) > 1 else None  # One device has nobody to talk to.
+    with task.op_settings(axis_name=devices):
+        keys = step_keys(state)
+        images, targets = prepare_batch(task, stage, state, batch, keys)
+
+        # This is PyTorch's `loss.backward()`: a function that gives the gradients beside the loss.
+        grad_fn = jax.value_and_grad(partial(loss_fn, task=task, stage=stage), has_aux=True)
+        if task.plan.microbatches > 1:
+            grad_fn = accumulated(grad_fn, task.plan.microbatches, unroll=task.avoid_loops)
+        (loss, (buffers, accuracy)), gradients = grad_fn(
+            state.params, state.buffers, images, targets, keys.dropout
+        )
+
+        # Each device has seen its own share of the batch, so take the mean over them all.
+        gradients, loss, accuracy = lax.pmean((gradients, loss, accuracy), devices or ())
+
+        # And this is `optimizer.step()`.
         updates, optimizer = task.optimizer.update(gradients, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, updates)
 
-    params = optax.apply_updates(state.params, updates)
     state = state.replace(step=state.step + 1, params=params, buffers=buffers, optimizer=optimizer)
-    metrics = Metrics.single_from_model_output(loss=loss.astype(jnp.float32), correct=correct)
-    return averaged(state, task.plan.steps, task.config.train.average_last), metrics
+    state = average_weights(state, task.plan.steps, task.config.train.average_last)
+    return state, Metrics.single_from_model_output(loss=loss.astype(jnp.float32), correct=accuracy)
 
 
-def _backward(
-    task: Task, stage: Stage, params: Any, buffers: Any, images: Array, targets: Array, key: Array
-) -> tuple[calling.Variables, tuple[Any, Array, Array]]:
-    """The new buffers; and the gradient, the loss and the accuracy on these images."""
+class StepKeys(NamedTuple):
+    """JAX has no global random state: each random choice is made from a key of its own."""
 
-    def objective(params: Any) -> tuple[Array, tuple[Array, calling.Variables]]:
-        variables = buffers | {"params": _without_resting(task, stage, params)}
-        logits, updated, sown_loss = calling.train(task.module, variables, images, key)
-        loss = task.balance.loss(logits, targets, task.config.train.label_smoothing)
-        return loss if sown_loss is None else loss + sown_loss, (logits, updated)
-
-    (loss, (logits, updated)), gradients = jax.value_and_grad(objective, has_aux=True)(params)
-    correct = (logits.argmax(axis=1) == targets.argmax(axis=1)).mean(dtype=jnp.float32)
-    return updated, (gradients, loss, correct)
+    flips: Array  # the same at every step, so that each image's flips can alternate
+    augment: Array
+    mix: Array
+    dropout: Array
 
 
-def _augmented(
-    task: Task,
-    stage: Stage,
-    state: TrainState,
-    batch: Batch,
-    flip_key: Array,
-    image_key: Array,
-    mix_key: Array,
+def step_keys(state: TrainState) -> StepKeys:
+    """They follow from the seed and the step alone, so a resumed run makes the same choices."""
+    flips, steps = jax.random.split(jax.random.wrap_key_data(state.key))
+    return StepKeys(flips, *jax.random.split(jax.random.fold_in(steps, state.step), 3))
+
+
+def prepare_batch(
+    task: Task, stage: Stage, state: TrainState, batch: Batch, keys: StepKeys
 ) -> tuple[Array, Array]:
+    """From bytes and class numbers to augmented, standardised images and their targets."""
     options, flips = task.config.augment, None
     if options.flip == "alternating":
-        flips = alternating_flips(
-            flip_key, batch.positions, state.step // task.plan.steps_per_epoch
-        )
-    images = augment(batch.images, image_key, options, state.statistics, flips)
-    shape = (len(images), *stage.size, images.shape[-1])
+        epoch = state.step // task.plan.steps_per_epoch
+        flips = alternating_flips(keys.flips, batch.positions, epoch)
+    images = augment(batch.images, keys.augment, options, state.statistics, flips)
+    shape = (len(images), *stage.size, images.shape[-1])  # smaller early on, with `augment.sizes`
     images = jax.image.resize(images, shape, "linear", antialias=False)
-    targets = jax.nn.one_hot(batch.labels, len(task.balance.weights), dtype=images.dtype)
-    return mix(images, targets, mix_key, options.mixup, options.cutmix)
+    targets = task.objective.targets(batch.labels, images.dtype)
+    return mix(images, targets, keys.mix, options.mixup, options.cutmix)
 
 
-def _without_resting(task: Task, stage: Stage, params: Any) -> Any:
-    """Spare the backward pass those parameters that no longer learn in this stage."""
-    groups, first = optimizers.groups_of(task.config), stage.steps.start
+def accumulated(grad_fn: Callable[..., Any], microbatches: int, unroll: bool) -> Callable[..., Any]:
+    """Gradient accumulation: `grad_fn` on one microbatch after another, to save memory.
 
-    def cut(label: str, array: Array) -> Array:
-        return (
-            array
-            if first < optimizers.last_step(groups[label], task.plan)
-            else lax.stop_gradient(array)
-        )
+    Microbatch i has every n-th image from the i-th on, so it is the same on any number of devices.
+    BatchNorm sees one microbatch at a time.
+    """
 
-    return jax.tree.map(cut, optimizers.group_labels(task.config, params), params)
+    def in_turn(params: Any, buffers: Variables, images: Array, targets: Array, key: Array) -> Any:
+        def one(buffers: Variables, *microbatch: Array) -> tuple[Variables, Any]:
+            (loss, (buffers, accuracy)), gradients = grad_fn(params, buffers, *microbatch)
+            return buffers, (gradients, loss, accuracy)
 
+        def add(carry: tuple[Variables, Any], microbatch: tuple[Array, ...]) -> tuple[Any, None]:
+            # Without the barrier, XLA would be free to run unrolled microbatches side by side.
+            (buffers, means), microbatch = lax.optimization_barrier((carry, microbatch))
+            buffers, new = one(buffers, *microbatch)
+            return (buffers, jax.tree.map(lambda a, b: a + b / microbatches, means, new)), None
 
-def measure_statistics(task: Task, state: TrainState, images: Array) -> calling.Variables:
-    """BatchNorm's statistics of these images alone, under the present weights."""
-    with ops.settings(axis_name=AXIS, fresh_statistics=True, **task.settings):
-        images = (images - state.statistics["mean"]) / state.statistics["std"]
-        key = jax.random.wrap_key_data(state.key)
-        return calling.train(task.module, state.variables, images, key).buffers["batch_stats"]
+        dealt = [
+            x.reshape(-1, microbatches, *x.shape[1:]).swapaxes(0, 1) for x in (images, targets)
+        ]
+        shapes = jax.eval_shape(one, buffers, dealt[0][0], dealt[1][0], key)[1]
+        start = buffers, jax.tree.map(jnp.zeros_like, shapes)
+        inputs = (*dealt, jax.random.split(key, microbatches))
+        (buffers, (gradients, loss, accuracy)), _ = lax.scan(add, start, inputs, unroll=unroll)
+        return (loss, (buffers, accuracy)), gradients
+
+    return in_turn

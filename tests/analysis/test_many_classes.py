@@ -14,7 +14,7 @@ from cifar_jax.errors import CifarJaxError
 from cifar_jax.inference import logit_tables
 from cifar_jax.reports import evidence
 from cifar_jax.reports.figures.confusion import Confusion
-from cifar_jax.run import Run
+from cifar_jax.runs.folder import Run
 
 
 def use_small_blocks(monkeypatch, values):

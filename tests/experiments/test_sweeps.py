@@ -10,11 +10,10 @@ from scipy import stats
 
 import cifar_jax
 from cifar_jax.cli import main
-from cifar_jax.config.space import Space
 from cifar_jax.errors import CifarJaxError, InputError
-from cifar_jax.training import engine
-from cifar_jax.workflows import setup
-from cifar_jax.workflows.repeats import differing
+from cifar_jax.experiments.repeats import differing
+from cifar_jax.experiments.space import Space
+from cifar_jax.training import engine, setup
 
 RATES = {"optimizer.learning_rate": [1e-5, 0.02, 1e36]}
 
@@ -114,7 +113,7 @@ def test_editing_the_network_stops_the_sweep(config, tmp_path, monkeypatch):
     own = config.copy_and_resolve_references()
     own.model.name = f"{tmp_path}/net.py:Net"
     monkeypatch.setattr(
-        "cifar_jax.workflows.sweep.finish",
+        "cifar_jax.commands.sweep.finish",
         lambda *_, **__: (tmp_path / "net.py").write_text(source.format("elu")),
     )
     with pytest.raises(InputError, match="code changed while the sweep ran"):
@@ -122,7 +121,7 @@ def test_editing_the_network_stops_the_sweep(config, tmp_path, monkeypatch):
 
 
 def test_a_fingerprint_is_shown_only_where_no_setting_explains_it():
-    code = "the network's code"
+    code = "inputs.code"
     explained = [{"model.args.width": 1, code: "a"}, {"model.args.width": 2, code: "b"}]
     assert differing(explained) == ["model.args.width"]
     assert differing([*explained, {"model.args.width": 2, code: "c"}])[-1] == code

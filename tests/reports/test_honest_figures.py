@@ -11,6 +11,7 @@ from planted_runs import planted_run, planted_split, split_of
 from cifar_jax.analysis.metrics import score
 from cifar_jax.analysis.weak_classes import weak_classes
 from cifar_jax.cli import main
+from cifar_jax.commands.train import Result
 from cifar_jax.reports import evidence
 from cifar_jax.reports.build import compose
 from cifar_jax.reports.cautions import run_warnings, split_warnings
@@ -18,7 +19,6 @@ from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.figures.chart import Axis, Series, line_chart
 from cifar_jax.reports.markdown import to_markdown
 from cifar_jax.reports.sharing import shareable
-from cifar_jax.workflows.train import Result
 
 CAVEAT = "There are too few subfolders to cut by, so the figure may be too high."
 
@@ -43,7 +43,7 @@ def last_lines(monkeypatch, capsys):
 
     def printed(run, *options):
         result = Result(run.root, json.loads(run.metrics.read_text()))
-        monkeypatch.setattr("cifar_jax.workflows.train.train", lambda *_: result)
+        monkeypatch.setattr("cifar_jax.commands.train.train", lambda *_: result)
         assert main(["train", "--config=quickstart", *options]) == 0
         return capsys.readouterr().out
 

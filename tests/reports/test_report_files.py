@@ -135,7 +135,7 @@ def test_a_moved_run_rebuilds_alike_without_jax(tmp_path):
     run = planted_run(tmp_path / "first")
     moved = shutil.copytree(run.root, tmp_path / "second")
     build_report(run)
-    code = "import sys, cifar_jax.workflows.report as r; r.report(sys.argv[1]); print(*sys.modules)"
+    code = "import sys, cifar_jax.commands.report as r; r.report(sys.argv[1]); print(*sys.modules)"
     assert b"jax" not in subprocess.check_output([sys.executable, "-c", code, moved]).split()
     assert (moved / "report.html").read_bytes() == run.report.read_bytes()
 

@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import Bool, Float, UInt8
 
 from cifar_jax import ops
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import AugmentConfig
 from cifar_jax.data.augment import images as each
 from cifar_jax.data.augment.mixing import mix
 from cifar_jax.data.augment.rand_augment import randaugment
@@ -27,7 +27,7 @@ DRAWS = 64  # one draw for all of an image's choices compiles far sooner than on
 def augment(
     images: UInt8[Array, "batch height width channels"],
     key: Array,
-    options: ConfigDict,
+    options: AugmentConfig,
     statistics: Mapping[str, Any],
     flips: Bool[Array, "batch"] | None = None,
 ) -> Float[Array, "batch height width channels"]:
@@ -64,7 +64,7 @@ def alternating_flips(key: Array, positions: Array, epoch: Array) -> Bool[Array,
     return (first % 2 == 1) ^ (epoch % 2 == 1)
 
 
-def preview(images: np.ndarray, options: ConfigDict, seed: int) -> np.ndarray:
+def preview(images: np.ndarray, options: AugmentConfig, seed: int) -> np.ndarray:
     """What training would see of these uint8 images, as uint8 images."""
     mean, deviation = np.float32(images.mean()), np.float32(max(images.std(), 1))
 

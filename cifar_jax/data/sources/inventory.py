@@ -14,8 +14,7 @@ from cifar_jax.data.sources.source import some
 from cifar_jax.data.sources.table_formats import TABLE_SUFFIXES
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
-from cifar_jax.run import SWEEP_FILE
-from cifar_jax.run.workdir import is_run, is_sweep
+from cifar_jax.runs.folder import SWEEP_FILE, is_run, is_sweep
 
 # Formats that are not read here, but that people keep labels in.
 MARKUP_SUFFIXES = ("xml", "yaml", "yml")

@@ -4,7 +4,7 @@ import numpy as np
 
 from cifar_jax.analysis.calibration import answered_above, reliability
 from cifar_jax.analysis.thresholds import suggested_threshold, threshold_results
-from cifar_jax.inference.softmax import top_probabilities
+from cifar_jax.inference.logit_tables import top_probabilities
 from cifar_jax.reports.blocks import Block, Command, Figure, Figures, Section, Table, Text
 from cifar_jax.reports.evidence import Evidence
 from cifar_jax.reports.facts import Facts

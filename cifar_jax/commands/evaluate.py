@@ -1,0 +1,115 @@
+"""`evaluate`: the metrics of a saved model on one split."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cifar_jax.commands.report import updating_report
+from cifar_jax.config import get_config
+from cifar_jax.console import notice
+from cifar_jax.data.dataset import Split
+from cifar_jax.data.sources.opening import is_published
+from cifar_jax.data.splits.records import read_members
+from cifar_jax.errors import InputError
+from cifar_jax.evaluation import scoring
+from cifar_jax.evaluation.held_out import find_split, find_split_without_run
+from cifar_jax.files import read_json, write_json
+from cifar_jax.inference.classifier import Classifier, load
+from cifar_jax.inference.logit_tables import top_classes
+from cifar_jax.inference.opening import as_folder
+from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.runs.folder import Run
+
+SPLITS = ("train", "validation", "test", "all")
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    data: str | os.PathLike[str] | None = None,
+    split: str | None = None,
+    network: str | type | None = None,
+) -> dict[str, Any]:
+    """Score a saved model, and return the metrics that docs/report.md describes.
+
+    By default the images are the run's own validation split. `data` names another source, or the
+    run's data in a new place, and `split` one of its splits. Images that the model has seen are
+    left out of any split but `train`. Raises `InputError` if the images cannot be found.
+    """
+    if split not in (None, *SPLITS):
+        raise InputError(f"there is no split '{split}'; give one of {', '.join(SPLITS)}")
+    path, source = Path(run).expanduser(), None if data is None else os.fspath(data)
+    classifier, folder = load(path, network), Run(as_folder(path))
+    model = classifier.model
+    is_whole_run = folder.identity.is_file() and not path.is_file()
+    # A bundle still knows how its data was cut, but no longer where a user's pictures are.
+    if folder.config.is_file() and folder.data.is_file():
+        if not (source or is_whole_run or is_published(get_config(folder.config).data.source)):
+            raise _needs_data(path)
+        name, images = find_split(folder, model, split, source)
+    elif source:
+        name, images = find_split_without_run(model, folder.root, split, source)
+    else:
+        raise _needs_data(path)
+    scored = scoring.score_split(classifier, name, images)
+    is_own = _is_the_runs(folder, name, images)
+    if name == "test" and is_own and is_whole_run:
+        with updating_report(folder):
+            _complete(folder, classifier, scored)
+    if is_own:
+        caveats = read_json(folder.data).get("caveats", [])
+    else:
+        caveats = _caveats(folder, model, name, scored.split)
+    extras = model.unfinished_mark | ({"caveats": caveats} if caveats else {})
+    if is_own and not len(model.sketches) and len(scored.split) < len(images):
+        # Format 1 counted copies. This shows that its stored figure is of the same split.
+        answers = top_classes(classifier.split_logits(images)[0])
+        accuracy = float(np.mean(answers == images.labels))
+        extras["with_seen"] = {"count": len(images), "accuracy": accuracy}
+        notice(f"with the images that it has seen, as this run was first scored: {accuracy:.2%}")
+    return {"split": name, **scored.metrics, **extras}
+
+
+def _is_the_runs(run: Run, name: str, split: Split) -> bool:
+    recorded = read_json(run.data)["splits"] if run.data.is_file() else {}
+    return recorded.get(name, {}).get("fingerprint") == split.fingerprint
+
+
+def _caveats(run: Run, model: SavedModel, name: str, split: Split) -> list[str]:
+    """What may flatter a figure on other images than the run's own."""
+    if name == "train":
+        return []
+    if not len(model.trained_on):
+        return ["This model does not record what it trained on, so no such image is left out."]
+    caveats = []
+    if not len(model.sketches):
+        caveats.append(
+            "This model is of format 1, which recognises its training images only by equal pixels, "
+            "so their copies are not left out."
+        )
+    validation = read_members(run.splits).get("validation") if run.splits.is_file() else None
+    if (
+        validation
+        and name != "validation"
+        and (count := np.isin(split.hashes, validation.hashes).sum())
+    ):
+        caveats.append(
+            f"{count:,} of these images are the run's validation, which chose the epoch."
+        )
+    return caveats
+
+
+def _needs_data(path: Path) -> InputError:
+    return InputError(f"{path} does not say where its images are; name some with --data=SOURCE")
+
+
+def _complete(run: Run, classifier: Classifier, test: scoring.Scored) -> None:
+    """A run that left its test pass for later gets it now."""
+    if run.metrics.exists() and (metrics := read_json(run.metrics))["test"] is None:
+        from cifar_jax.reports.build import build_report
+
+        scoring.record(run, classifier, {"test": test})
+        run.report.unlink(missing_ok=True)  # or a kill here would leave one without the test
+        write_json(run.metrics, metrics | {"test": test.metrics})
+        build_report(run)

@@ -1,0 +1,65 @@
+"""After training: score each split once, and write metrics.json, which marks a run as finished."""
+
+import time
+
+import numpy as np
+
+from cifar_jax.evaluation import probes, scoring
+from cifar_jax.files import write_json
+from cifar_jax.inference.classifier import Classifier
+from cifar_jax.runs.folder import Run
+from cifar_jax.training.fit import Fitted
+from cifar_jax.training.setup import Setup
+
+SAMPLE = 1000  # images that show how well the training split is fitted
+
+
+def assess(setup: Setup, fitted: Fitted, run: Run, started: float) -> None:
+    config, dataset, network = setup.config, setup.dataset, setup.network
+    classifier, history, splits = fitted.classifier, fitted.history, dict(dataset.splits)
+    splits["train"] = splits["train"].take(probes.sample(np.arange(len(splits["train"])), SAMPLE))
+    if not config.eval.test:
+        splits.pop("test", None)
+    known = {"validation": fitted.validation_logits}
+    scored = {
+        name: scoring.score_split(classifier, name, split, known.get(name))
+        for name, split in splits.items()
+    }
+    scoring.record(run, classifier, scored)
+    write_json(run.network, network.structure.summary())
+    probed = {
+        "convexity": probes.convexity(network, classifier, fitted.validation or splits["train"]),
+        "label_noise": probes.label_noise(dataset, fitted),
+    }
+    metrics = {
+        "parameters": network.structure.parameters,
+        "best_epoch": history.best_epoch,
+        "epochs": len(history.epochs),
+        "stopped_early": fitted.stopped_early,
+        "temperature": classifier.temperature,
+        "views": classifier.model.views,
+        "latency_ms": _latency_ms(classifier, splits["train"].images(slice(1))),
+        "seconds": {
+            "total": fitted.earlier_seconds + time.perf_counter() - started,
+            "compile": history.compile_seconds + classifier.runner.compile_seconds,
+            "train": sum(epoch.seconds for epoch in history.epochs),
+        },
+    }
+    if caveats := dataset.facts.get("caveats"):
+        probed["caveats"] = caveats
+    metrics |= {name: result for name, result in probed.items() if result}
+    names = ("train", "validation", "test")
+    write_json(
+        run.metrics,
+        metrics | {name: scored[name].metrics if name in scored else None for name in names},
+    )
+
+
+def _latency_ms(classifier: Classifier, image: np.ndarray) -> float:
+    """The median for one image on its own, with all its views."""
+    times = []
+    for _ in range(7):
+        started = time.perf_counter()
+        classifier.logits(image)
+        times.append(time.perf_counter() - started)
+    return 1000 * float(np.median(times))

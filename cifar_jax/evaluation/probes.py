@@ -1,0 +1,77 @@
+"""What a finished run is also asked: whether it is convex, and how much label noise it learnt."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cifar_jax.analysis.convexity import PAIRS, check_convexity
+from cifar_jax.data.dataset import Dataset, Split
+from cifar_jax.inference.classifier import Classifier
+from cifar_jax.inference.logit_tables import top_classes
+from cifar_jax.inference.runner import Weights
+from cifar_jax.models.convex import ConvexOrTwin
+from cifar_jax.models.layers import NONNEGATIVE
+from cifar_jax.training.fit import Fitted
+from cifar_jax.training.network import Network
+
+NOISE_SAMPLE = 5000  # of the training images with a wrong label, and of the others
+
+
+def convexity(network: Network, classifier: Classifier, split: Split) -> dict[str, Any] | None:
+    """For a network with non-negative weights, and for the twin of one."""
+    params = {p: w for p, w in classifier.model.weights.items() if p.startswith("params/")}
+    held = [w for path, w in params.items() if f"/{NONNEGATIVE}" in path]
+    constrained = bool(held)
+    if isinstance(network.module, ConvexOrTwin):  # by their place, so that no mark is trusted
+        first = f"params/{network.structure.layers[0]['name']}/"
+        held = [w for p, w in params.items() if not p.startswith(first) and p[-5:] != "/bias"]
+    elif not constrained:
+        return None
+    images = split.images(sample(np.arange(len(split)), 2 * PAIRS))
+    return {"constrained": constrained, **check_convexity(classifier.forward, images, held)}
+
+
+def label_noise(dataset: Dataset, fitted: Fitted) -> dict[str, Any] | None:
+    """The best epoch beside the last. Both are scored on validation, whose labels are untouched."""
+    train, true = dataset.splits["train"], dataset.true_labels
+    if true is None:
+        return None
+    wrong, right = (
+        sample(np.flatnonzero(mask), NOISE_SAMPLE)
+        for mask in (train.labels != true, train.labels == true)
+    )
+
+    def figures(epoch: int, weights: Weights) -> dict[str, Any]:
+        classifier = Classifier(
+            replace(fitted.classifier.model, weights=weights), fitted.classifier.runner
+        )
+
+        def shares(split: Split | None, *labels: np.ndarray) -> list[float | None]:
+            if not split:
+                return [None] * (1 + len(labels))
+            answers = top_classes(classifier.split_logits(split)[0])
+            return [float(np.mean(answers == each)) for each in (split.labels, *labels)]
+
+        memorised, corrected = shares(train.take(wrong), true[wrong])
+        return {
+            "epoch": epoch,
+            "validation_accuracy": shares(fitted.validation)[0],
+            "right_labels_fitted": shares(train.take(right))[0],
+            "wrong_labels_memorised": memorised,
+            "wrong_labels_corrected": corrected,
+        }
+
+    best_epoch, last_epoch = fitted.history.best_epoch, len(fitted.history.epochs)
+    last = figures(last_epoch, fitted.last_weights)
+    best = figures(best_epoch, fitted.classifier.model.weights) if best_epoch < last_epoch else last
+    counts = {
+        "validation": len(fitted.validation or ()),
+        "right_labels": len(right),
+        "wrong_labels": len(wrong),
+    }
+    return {"changed": dataset.facts["label_noise"], "counts": counts, "best": best, "last": last}
+
+
+def sample(places: np.ndarray, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(places)[:most])

@@ -1,0 +1,1 @@
+"""Facts about any network, read from the computation that JAX traces for it."""

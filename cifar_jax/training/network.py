@@ -1,0 +1,126 @@
+"""The config's network, made for a data set."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import flax.linen as nn
+
+from cifar_jax.errors import InputError
+from cifar_jax.inference.forward import is_map, module_program, weights_of
+from cifar_jax.inference.runner import Program
+from cifar_jax.models.building import BUILT_IN, ModelFactory
+from cifar_jax.models.source_files import SourceFiles, find_source_files
+from cifar_jax.models.tracing.graph import outline
+from cifar_jax.models.tracing.structure import Structure, trace, trace_training
+
+# Photos' own size depends on the hardware, which must not change a run's identity.
+ANY_SIZE = (96, 96)
+MOST_PARAMETERS = 10**10  # with their gradients and Adam's moments, 160 GB
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A Flax module, with what tracing it on one image has shown."""
+
+    module: nn.Module
+    structure: Structure
+    image_shape: tuple[int, ...]
+    factory: ModelFactory
+
+    @classmethod
+    def build(
+        cls, factory: ModelFactory, image_shape: tuple[int, ...], classes: int, freeze: str | None
+    ) -> Self:
+        """The factory's network for such images. Raises `InputError` if it fails on them."""
+        module = factory(classes)
+        return cls(module, trace(module, image_shape, classes, freeze), image_shape, factory)
+
+    @property
+    def built_in_name(self) -> str | None:
+        return next(
+            (name for name, family in BUILT_IN.items() if type(self.module) is family), None
+        )
+
+    @property
+    def program(self) -> Program:
+        return module_program(
+            self.module, any(is_map(layer["shape"]) for layer in self.structure.layers)
+        )
+
+    @cached_property
+    def source(self) -> SourceFiles:
+        """The files of the user's network, as they were when it was loaded or first asked for."""
+        return find_source_files(map(type, self.structure.modules), self.factory.code)
+
+    @property
+    def helpers_hash(self) -> str | None:
+        """Of the user's files that define no module, such as one of functions; None without any."""
+        helpers = sorted(set(self.source.files.values()) - set(self.source.defining))
+        return hashlib.sha256(b"".join(helpers)).hexdigest() if helpers else None
+
+    @cached_property
+    def source_hash(self) -> str | None:
+        """For the user's own network: of its modules' files, and of what it computes.
+
+        The second covers what no such file shows: a notebook's cells, a helper in another file, a
+        function in `model.args`.
+        """
+        if self.built_in_name:
+            return None
+        sources = sorted(self.source.defining)
+        try:
+            graph = trace_training(self.module, (*ANY_SIZE, self.image_shape[2]))
+        except Exception:  # it works at its own size only
+            graph = trace_training(self.module, self.image_shape)
+        return hashlib.sha256(b"".join(sources) + repr(outline(graph)).encode()).hexdigest()
+
+    def class_weight_paths(self, other_counts: Iterable[int]) -> set[str]:
+        """The weights that belong to the classes: those that another class count would change."""
+        ours, paths = weights_of(self.structure.variables), set[str]()
+        for count in other_counts:
+            with suppress(Exception):  # the network may allow just one count
+                theirs = weights_of(trace(self.factory(count), self.image_shape, count).variables)
+                paths |= ours.keys() ^ theirs.keys()
+                paths |= {
+                    p for p in ours.keys() & theirs.keys() if ours[p].shape != theirs[p].shape
+                }
+        if paths:
+            return paths
+        # Its class count is fixed in the code, so the class axis is known only by its length.
+        classes = getattr(self.module, self.factory.class_count_field)
+        last = [layer["name"] for layer in self.structure.layers if layer["parameters"]][-1:]
+        fitting = {path for path, array in ours.items() if array.shape[-1:] == (classes,)}
+        return {p for p in fitting for name in last if p.startswith(f"params/{name}/")} or fitting
+
+    def check_training(self, sizes: Iterable[tuple[int, int]]) -> None:
+        """Raise InputError unless the network trains at these sizes and judges each image alone."""
+        name = type(self.module).__name__
+        if self.structure.parameters > MOST_PARAMETERS:
+            raise InputError(
+                f"{name} has {self.structure.parameters:,} parameters, which no device can train; "
+                "check model.args and data.image_size"
+            )
+        # A built-in network at its full size is known to work.
+        for size in {*sizes} - {self.image_shape[:2] if self.built_in_name else None}:
+            try:
+                trace_training(self.module, self.image_shape, size)
+            except InputError:
+                raise
+            except Exception as error:
+                shrunk = size != self.image_shape[:2]
+                advice = "; if it needs one size, set --config.augment.sizes=1" * shrunk
+                raise InputError(
+                    f"{name} fails in training on images of {size[0]} x "
+                    f"{size[1]}{advice}: {type(error).__name__}: {error}"
+                ) from error
+        if self.structure.batch_mixing.in_inference:
+            raise InputError(
+                f"outside training, {name}'s answer for one image depends on the other images in "
+                "the batch, so its scores would not hold for single pictures. Look for a mean, a "
+                "softmax or the like over axis 0 or over all axes; to normalise, use "
+                "nn.BatchNorm(use_running_average=not train) or nn.LayerNorm"
+            )

@@ -1,0 +1,106 @@
+"""The weights that `model.init_from` names, and what they decide about a run."""
+
+import hashlib
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cifar_jax.console import notice
+from cifar_jax.data.normalization import IMAGENET
+from cifar_jax.data.splits.seen import TrainedOn
+from cifar_jax.errors import InputError
+from cifar_jax.inference.forward import first_misfit, variables_of, weights_of
+from cifar_jax.inference.opening import as_folder, find_model, trained_on_of
+from cifar_jax.models import timm
+from cifar_jax.models.calling import Variables
+from cifar_jax.training.network import Network
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """Empty for a run that starts from fresh weights."""
+
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    network_name: str | None = None
+    network_args: Mapping[str, Any] = field(default_factory=dict)
+    image_shape: tuple[int, int, int] | None = None  # None if any size will do
+    classes: tuple[str, ...] = ()
+    trained_on: TrainedOn = field(default_factory=TrainedOn)
+
+    @classmethod
+    def of(cls, name: str | None) -> "StartingPoint":
+        """Read the weights that `name`, the value of `model.init_from`, points to."""
+        if not name:
+            return cls()
+        path = Path(name).expanduser()
+        if (path / timm.WEIGHTS_FILE).is_file():  # a whole download from the hub
+            path /= timm.WEIGHTS_FILE
+        if path.is_dir() or zipfile.is_zipfile(path):
+            model = find_model(path)
+            trained_on = trained_on_of(model, as_folder(path))
+            return cls(
+                model.weights,
+                model.network.name,
+                model.network.args,
+                model.image_shape,
+                model.classes,
+                trained_on,
+            )
+        if not path.exists() and not name.startswith(timm.HUB_PREFIX):
+            raise InputError(
+                f"model.init_from: {name} does not exist; give a run folder, a .safetensors file, "
+                "or a name such as timm/resnet18.a1_in1k"
+            )
+        path = path if path.exists() else timm.download(name)
+        statistics = timm.read_config(path)
+        args, weights = timm.read_resnet(path)
+        if statistics is None:
+            notice(
+                f"{path} has no {timm.CONFIG_FILE} of timm's beside it, so it is taken for a plain "
+                "ResNet with ImageNet's normalisation"
+            )
+        elif not np.allclose(statistics, IMAGENET):
+            mean, std = statistics.astype(np.float32)
+            weights |= {"preprocessing/mean": mean, "preprocessing/std": std}
+        return cls(weights, "resnet", args)
+
+    @property
+    def digest(self) -> str | None:
+        digest = hashlib.sha256()
+        for _, array in sorted(self.weights.items()):
+            digest.update(array.tobytes())
+        return digest.hexdigest() if self.weights else None
+
+    @property
+    def statistics(self) -> dict[str, np.ndarray] | None:
+        """The weights expect their images standardised as they were in their own training."""
+        return variables_of(self.weights).get("preprocessing")
+
+    def variables_for(self, network: Network, classes: tuple[str, ...]) -> Variables:
+        """The weights that `network` starts from: all, but for those that belong to other classes.
+
+        Raises InputError if any other weight does not fit the network.
+        """
+        if not self.weights:
+            return {}
+        wanted, fresh = weights_of(network.structure.variables), set[str]()
+        if classes != self.classes:
+            counts = {len(classes) + 1, len(self.classes)} - {0, len(classes)}
+            fresh = network.class_weight_paths(counts)
+        wanted, given = (
+            {p: w for p, w in part.items() if p not in fresh and not p.startswith("preprocessing/")}
+            for part in (wanted, self.weights)
+        )
+        if misfit := first_misfit(given, wanted):
+            raise InputError(
+                f"model.init_from does not fit this network: {misfit}; "
+                "--config.model.name=auto takes the network from the weights"
+            )
+        if fresh:
+            names = ", ".join(sorted(path.partition("/")[2] for path in fresh))
+            notice(f"starting from the given weights; new for these classes: {names}")
+        return variables_of(given)

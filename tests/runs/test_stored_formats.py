@@ -1,0 +1,92 @@
+"""What format 1 stored must always open. Never regenerate `format_1/`; add a folder beside it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cifar_jax
+from cifar_jax.cli import main
+from cifar_jax.data.loading import load_dataset
+from cifar_jax.evaluation.held_out import find_split
+from cifar_jax.runs.folder import Run
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "copy"))
+
+
+@pytest.mark.parametrize("folder", ["run", "own_model"])
+def test_a_stored_model_gives_the_same_logits(folder):
+    logits = cifar_jax.load(folder).logits(np.load("stripes.npz")["x_test"])
+    np.testing.assert_allclose(logits, np.load("logits.npz")[folder], atol=1e-4)
+
+
+def test_a_stored_run_reports_and_resumes(capsys):
+    stored = json.loads(Path("run/metrics.json").read_text())
+    assert main(["report", "run"]) == 0
+    assert f"{stored['test']['accuracy']:.2%}" in Path("run/report.html").read_text(
+        encoding="utf-8"
+    )
+
+    Path("run/metrics.json").unlink()
+    shutil.rmtree("run/model")
+    resumed = cifar_jax.train(cifar_jax.get_config("run/config.json"), "run")
+    assert "resuming from step 9" in capsys.readouterr().err
+    assert resumed.metrics["test"]["nll"] == pytest.approx(stored["test"]["nll"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        ("run/model/model.json", ["predict", "run", "stripes.npz"]),
+        ("run/run.json", ["train", "--config=run/config.json", "--workdir=run"]),
+        ("run/run.json", ["report", "run"]),
+    ],
+)
+def test_a_newer_format_is_refused(file, words, capsys):
+    Path(file).write_text(json.dumps(json.loads(Path(file).read_text()) | {"format_version": 99}))
+    assert main(words) == 2
+    assert "has format 99" in capsys.readouterr().err
+
+
+def test_a_stored_run_is_compared_and_graded():
+    assert main(["compare", "run"]) == 0
+    assert main(["grade", "run", "--config.grade.min_depth=1"]) == 0
+
+
+@pytest.fixture
+def with_copies(tmp_path, monkeypatch):
+    """Format 1 missed the mirrored copies among these pictures, so today's rules cut otherwise."""
+    stored = Path(__file__).with_name("format_1_folders")
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "folders"))
+    recorded = json.loads(Path("run/data.json").read_text())["splits"]
+    today = load_dataset(cifar_jax.get_config("run/config.json").data).splits
+    assert today["test"].fingerprint != recorded["test"]["fingerprint"]
+    return recorded
+
+
+@pytest.mark.parametrize("name", ["train", "validation", "test"])
+@pytest.mark.parametrize("moved", [False, True])
+def test_a_stored_run_keeps_its_splits_where_todays_rules_cut_others(with_copies, name, moved):
+    source = str(Path("pictures").rename("moved")) if moved else None
+    _, split = find_split(Run.open("run"), cifar_jax.load("run").model, name, source)
+    assert split.fingerprint == with_copies[name]["fingerprint"]
+    scores = cifar_jax.evaluate("run", source, name)
+    assert scores["count"] + scores.get("left_out_as_trained_on", 0) == with_copies[name]["count"]
+    if name == "validation":
+        stored = json.loads(Path("run/metrics.json").read_text())[name]
+        assert scores.get("with_seen", scores)["accuracy"] == stored["accuracy"]
+
+
+def test_such_a_run_resumes_on_its_own_splits(with_copies, capsys):
+    weights = cifar_jax.load("run").model.weights
+    Path("run/metrics.json").unlink()
+    shutil.rmtree("run/model")
+    cifar_jax.train(cifar_jax.get_config("run/config.json"), "run")
+    assert "resuming from step 10" in capsys.readouterr().err
+    assert json.loads(Path("run/data.json").read_text())["splits"] == with_copies
+    np.testing.assert_equal(cifar_jax.load("run").model.weights, weights)
