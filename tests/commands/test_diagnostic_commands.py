@@ -190,8 +190,8 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(tmp_path, monkeypatch,
     dataset.splits["train"] = dataset.splits["train"].take(np.arange(250) % 192)  # with copies
     scored = []
 
-    def spying_fit(config, given, folder):
-        (learnt,) = given.splits.values()
+    def spying_fit(setup, run, cache):
+        (learnt,) = setup.dataset.splits.values()
 
         def split_logits(split):
             assert not set(map(bytes, split.images())) & set(map(bytes, learnt.images()))
@@ -199,7 +199,7 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(tmp_path, monkeypatch,
             scored.extend(split.ids)
             return split.images()[:, 0, -1] / 255, None
 
-        return SimpleNamespace(split_logits=split_logits)
+        return SimpleNamespace(classifier=SimpleNamespace(split_logits=split_logits))
 
     monkeypatch.setattr(cross_validation, "fit", spying_fit)
     chances = cross_validation.cross_validated(dataset, folds)

@@ -67,7 +67,7 @@ def test_summary_gives_the_size_that_train_takes(configured):
 
 def test_clu_is_left_as_it_was_found():
     script = (
-        "import sys, clu, cifar_jax.training.writers\n"
+        "import sys, clu, cifar_jax.training.logging\n"
         "assert not [name for name in sys.modules if name.startswith('clu.metric_writers')]\n"
         "assert not hasattr(clu, 'metric_writers') and 'tensorflow' not in sys.modules"
     )

@@ -113,7 +113,7 @@ def test_editing_the_network_stops_the_sweep(config, tmp_path, monkeypatch):
     own = config.copy_and_resolve_references()
     own.model.name = f"{tmp_path}/net.py:Net"
     monkeypatch.setattr(
-        "cifar_jax.commands.sweep.finish",
+        "cifar_jax.commands.sweep.run_trial",
         lambda *_, **__: (tmp_path / "net.py").write_text(source.format("elu")),
     )
     with pytest.raises(InputError, match="code changed while the sweep ran"):

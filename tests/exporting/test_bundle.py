@@ -86,7 +86,7 @@ def test_the_card_follows_pretrained_weights_through_an_earlier_run(run, tmp_pat
     change(run / "config.json", "model", init_from=str(parent))
     assert b"timm" not in bundled(run)["MODEL_CARD.md"]  # it no longer has the weights it gave
     digest = StartingPoint(find_model(parent).weights).digest
-    change(run / "run.json", "inputs", **{"the initial weights": digest})
+    change(run / "run.json", "inputs", initial_weights=digest)
     card = bundled(run)["MODEL_CARD.md"].decode().replace("\\", "")
     assert "run parent. That was fine-tuned from timm/resnet18.a1_in1k, licence Apache-2.0" in card
 

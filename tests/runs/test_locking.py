@@ -30,10 +30,10 @@ int fcntl(int file, int command, void *argument) {
 int fcntl64(int file, int command, void *argument) { return fcntl(file, command, argument); }
 """
 SAVE_AND_RESTORE = """
-import pathlib, jax, numpy, optax
+import pathlib, numpy
 from cifar_jax.training import checkpoints, history, state
 weights = {"params": {"w": numpy.arange(3.0)}}
-saved = state.new_state(weights, {}, jax.random.key(0), optax.sgd(1), False)
+saved = state.TrainState(0, 0, weights["params"], {}, {}, (), None, state.Metrics.empty())
 with checkpoints.Checkpoints(pathlib.Path("checkpoints")) as folder:
     folder.save(checkpoints.Checkpoint(saved, history.History(step=5), weights))
     folder.wait()

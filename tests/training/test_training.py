@@ -78,7 +78,7 @@ def test_the_test_split_has_no_effect_on_training(tiny, tiny_run, blobs_file, tm
 
 def test_a_finished_run_does_no_work_even_when_moved(tiny, tiny_run, tmp_path, monkeypatch):
     shutil.copytree(tiny_run.workdir, tmp_path / "moved")
-    monkeypatch.delattr(Engine, "advance")
+    monkeypatch.delattr(Engine, "train_steps")
     monkeypatch.chdir(tmp_path)
     config = cifar_jax.get_config("moved/config.json")
     config.train.checkpoint_seconds = 5
@@ -166,16 +166,16 @@ def test_without_validation_the_last_convex_weights_are_the_model(configured, bl
 
 
 def test_divergence_keeps_the_best_model_so_far(tiny, tmp_path, monkeypatch):
-    advance = Engine.advance
+    train_steps = Engine.train_steps
 
     def poisoned(self, state, block, span):
         if span.start >= 2 * self.plan.steps_per_epoch:
             state = state.replace(
                 statistics={name: x * np.nan for name, x in state.statistics.items()}
             )
-        return advance(self, state, block, span)
+        return train_steps(self, state, block, span)
 
-    monkeypatch.setattr(Engine, "advance", poisoned)
+    monkeypatch.setattr(Engine, "train_steps", poisoned)
     with pytest.raises(
         CifarJaxError, match=r"diverged in epoch 3.*learning_rate=0\.001.*is saved"
     ) as caught:
