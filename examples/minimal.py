@@ -12,7 +12,6 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
@@ -76,7 +75,8 @@ def main(source: str, epochs: int) -> None:
     @jax.jit
     def classify(params: Any, batch_stats: Any, images: Array) -> Array:
         variables = {"params": params, "batch_stats": batch_stats}
-        return jnp.argmax(net.apply(variables, images, train=False), axis=1)
+        logits: Any = net.apply(variables, images, train=False)
+        return logits.argmax(axis=1)
 
     def predict(images: np.ndarray) -> Array:
         return classify(params, batch_stats, images)

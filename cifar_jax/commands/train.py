@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cifar_jax.config import ConfigDict, checked
+from cifar_jax.config import ConfigDict, DataConfig, checked
 from cifar_jax.console import notice
 from cifar_jax.devices import hosts
 from cifar_jax.errors import InputError
@@ -60,7 +60,8 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | None = None) -> 
             config = checked(config)
             if given and hosts.is_leader():
                 require_run_folder(given.root)
-            setup = set_up(config, cache, dataset_of_format_1(given, config) if given else None)
+            stored = dataset_of_format_1(given, DataConfig.of(config.data)) if given else None
+            setup = set_up(config, cache, stored)
         ours = [setup.identity.digest, setup.config.augment.flip]
         if any(theirs != ours for theirs in hosts.exchange(ours)):
             raise InputError("the hosts differ in config, data or code; give them all the same")

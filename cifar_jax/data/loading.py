@@ -1,6 +1,5 @@
 """From a source to a data set: decode the pictures, find their groups, and cut the splits."""
 
-import copy
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.console import notice
 from cifar_jax.data.classes import numbered, training_classes
 from cifar_jax.data.dataset import SPLIT_NAMES, Dataset, Split
@@ -41,7 +40,7 @@ class Pictures:
     skipped: list[dict[str, str]]
 
 
-def load_dataset(data: ConfigDict, accelerator: bool = False, *, strict: bool = True) -> Dataset:
+def load_dataset(data: DataConfig, accelerator: bool = False, *, strict: bool = True) -> Dataset:
     """The splits to train on, as the config's `data` group describes them.
 
     Photos get a larger size on an `accelerator`. Unless `strict`, any number of files may be
@@ -54,14 +53,15 @@ def load_dataset(data: ConfigDict, accelerator: bool = False, *, strict: bool = 
     return cut_dataset(pictures_of(source, data, image_format, None, strict), data)
 
 
-def load_for_model(data: ConfigDict, classes: Sequence[str], image_format: ImageFormat) -> Pictures:
+def load_for_model(data: DataConfig, classes: Sequence[str], image_format: ImageFormat) -> Pictures:
     """A source's pictures as a saved model takes them, labelled with that model's classes."""
-    reading = copy.deepcopy(data)
-    reading.group_column = None  # A table that is only scored need not have it.
+    reading = dataclasses.replace(
+        data, group_column=None
+    )  # A table that is only scored need not have it.
     return pictures_of(open_source(reading), data, image_format, tuple(classes), strict=True)
 
 
-def cut_dataset(pictures: Pictures, data: ConfigDict) -> Dataset:
+def cut_dataset(pictures: Pictures, data: DataConfig) -> Dataset:
     """Add the splits that the source does not bring, and mark what training will have seen."""
     (main, whole), *others = pictures.parts.items()
     assert whole.evidence is not None
@@ -90,7 +90,7 @@ def cut_dataset(pictures: Pictures, data: ConfigDict) -> Dataset:
 
 
 def dataset_of(
-    pictures: Pictures, splits: dict[str, Split], facts: dict[str, Any], data: ConfigDict
+    pictures: Pictures, splits: dict[str, Split], facts: dict[str, Any], data: DataConfig
 ) -> Dataset:
     """The data set of these splits, with the other training labels that the config may ask for."""
     classes, image_format, true_labels = pictures.classes, pictures.image_format, None
@@ -114,7 +114,7 @@ def dataset_of(
 def cut_splits(
     whole: Split,
     given: dict[str, Split],
-    data: ConfigDict,
+    data: DataConfig,
     has_no_splits: bool,
     prefer_singles: bool = True,
 ) -> dict[str, Split]:
@@ -154,7 +154,7 @@ def cut_splits(
     return {name: splits[name] for name in SPLIT_NAMES if name in splits}
 
 
-def limited(train: Split, data: ConfigDict) -> Split:
+def limited(train: Split, data: DataConfig) -> Split:
     """The stratified subset that `data.train_limit` asks for."""
     limit = data.train_limit
     if limit is not None and limit < (present := len(np.unique(train.labels))):
@@ -167,7 +167,7 @@ def limited(train: Split, data: ConfigDict) -> Split:
 
 def pictures_of(
     source: Source,
-    data: ConfigDict,
+    data: DataConfig,
     image_format: ImageFormat,
     classes: tuple[str, ...] | None,
     strict: bool = True,
@@ -198,7 +198,7 @@ def _describe_groups(grouping: Grouping) -> dict[str, Any]:
     }
 
 
-def _missing_splits(splits: dict[str, Split], main: str, data: ConfigDict) -> list[str]:
+def _missing_splits(splits: dict[str, Split], main: str, data: DataConfig) -> list[str]:
     """Why a split that was asked for could not be cut."""
     wanted = {"validation": data.val_fraction, "test": main == UNSPLIT and data.test_fraction}
     if not (missing := [name for name, share in wanted.items() if share and name not in splits]):
@@ -211,7 +211,7 @@ def _missing_splits(splits: dict[str, Split], main: str, data: ConfigDict) -> li
 
 
 def _uneven_cuts(
-    splits: dict[str, Split], given: set[str], grouping: Grouping, data: ConfigDict
+    splits: dict[str, Split], given: set[str], grouping: Grouping, data: DataConfig
 ) -> list[str]:
     """Where whole groups have made a split far larger or smaller than was asked for."""
     sizes = {name: len(split) for name, split in splits.items() if name not in given}

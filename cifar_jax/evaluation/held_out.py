@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict, default_config, get_config
-from cifar_jax.config.schema import READING_KEYS
+from cifar_jax.config import DataConfig, get_config
+from cifar_jax.config.schema import KEYS, READING_KEYS
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import Dataset, Split
 from cifar_jax.data.images.decoding import ImageFormat
@@ -44,8 +44,8 @@ def find_split(
     A `source` that holds the run's data, wherever it is now, gives the same split. Any other gives
     its own split of that name, or all of its pictures if it has no splits.
     """
-    data = get_config(run.config).data
-    data.source = source or _where_the_data_is(run, data.source)
+    data = DataConfig.of(get_config(run.config).data)
+    data = dataclasses.replace(data, source=source or _where_the_data_is(run, data.source))
     if source is None:
         name = name or "validation"
         return name, _own_split(run, model, data, name)
@@ -53,9 +53,9 @@ def find_split(
     try:
         pictures = _load(data, model)
     except InputError:  # The keys that said how to read the run's source may not suit another.
-        if not any(data[key] for key in READING_KEYS):
+        if not any(getattr(data, key) for key in READING_KEYS):
             raise
-        data.update(dict.fromkeys(READING_KEYS))
+        data = dataclasses.replace(data, **{key: KEYS[key].default for key in READING_KEYS})
         pictures = _load(data, model)
     parts = pictures.parts
     wanted = name or "validation"
@@ -64,23 +64,22 @@ def find_split(
         return wanted, found
     name = name or (next(iter(parts)) if len(parts) == 1 else "validation")
     if name not in parts and parts.keys() & {"train", UNSPLIT}:
-        data.label_file = None  # That file is for the run's own training images alone.
-        parts = parts | cut_dataset(pictures, data).splits
-    return name, _marked(parts, name, source, trained_on_of(model, run.root))
+        # A label file is for the run's own training images alone.
+        parts = parts | cut_dataset(pictures, dataclasses.replace(data, label_file=None)).splits
+    split = _marked(parts, name, source, trained_on_of(model, run.root))
+    return name, split if name in ("train", "validation") else _with_the_runs_marks(split, run)
 
 
 def find_split_without_run(
     model: SavedModel, folder: Path, name: str | None, source: str
 ) -> tuple[str, Split]:
     """As `find_split`, for a model alone. How its data was cut is unknown, so none is cut here."""
-    data = default_config().data
-    data.source = source
-    parts = _load(data, model).parts
+    parts = _load(DataConfig(source=source), model).parts
     name = name or next(each for each in ("validation", "test", *parts) if each in parts)
     return name, _marked(parts, name, source, trained_on_of(model, folder))
 
 
-def dataset_of_format_1(run: Run, config: ConfigDict) -> Dataset | None:
+def dataset_of_format_1(run: Run, data: DataConfig) -> Dataset | None:
     """The data set that a run of format 1 started with; None for any other run, or other data."""
     if not (run.data.is_file() and run.identity.is_file()):
         return None
@@ -88,11 +87,19 @@ def dataset_of_format_1(run: Run, config: ConfigDict) -> Dataset | None:
         if read_json(run.identity)["format_version"] == 1:
             recorded = read_json(run.data)
             image_format = ImageFormat(tuple(recorded["image_shape"]), recorded["resize"])
-            pictures = load_for_model(config.data, recorded["classes"], image_format)
-            if dataset := format_1.recut(pictures, config.data, _fingerprints(run)):
+            pictures = load_for_model(data, recorded["classes"], image_format)
+            if dataset := format_1.recut(pictures, data, _fingerprints(run)):
                 kept = {k: v for k, v in recorded.items() if k in format_1.FACTS}
                 return dataclasses.replace(dataset, facts=kept | dataset.facts)
     return None
+
+
+def _with_the_runs_marks(split: Split, run: Run) -> Split:
+    """The run also left out the test pictures that are related to its validation split."""
+    if not run.splits.is_file() or not (test := read_members(run.splits).get("test")):
+        return split
+    marked = np.isin(split.hashes[:, 0], test.hashes[test.seen])
+    return dataclasses.replace(split, seen=marked if split.seen is None else marked | split.seen)
 
 
 def _where_the_data_is(run: Run, source: str) -> str:
@@ -107,7 +114,7 @@ def _where_the_data_is(run: Run, source: str) -> str:
     raise InputError(f"the run's data is no longer at {source}; say where it is with --data=SOURCE")
 
 
-def _own_split(run: Run, model: SavedModel, data: ConfigDict, name: str) -> Split:
+def _own_split(run: Run, model: SavedModel, data: DataConfig, name: str) -> Split:
     if name not in (fingerprints := _fingerprints(run)):
         raise InputError(
             f"{run.root} has no {name} split; give --split={' or '.join(fingerprints)}, or name "
@@ -126,7 +133,7 @@ def _own_split(run: Run, model: SavedModel, data: ConfigDict, name: str) -> Spli
     )
 
 
-def _among(run: Run, pictures: Pictures, data: ConfigDict, name: str) -> Split | None:
+def _among(run: Run, pictures: Pictures, data: DataConfig, name: str) -> Split | None:
     """The run's split of this name, if these pictures are the run's data."""
     splits, parts = _members(run, pictures, data), list(pictures.parts.values())
     hashes = np.concatenate([part.hashes[:, 0] for part in parts])
@@ -147,7 +154,7 @@ def _among(run: Run, pictures: Pictures, data: ConfigDict, name: str) -> Split |
     return split
 
 
-def _members(run: Run, pictures: Pictures, data: ConfigDict) -> dict[str, Members]:
+def _members(run: Run, pictures: Pictures, data: DataConfig) -> dict[str, Members]:
     if run.splits.is_file():
         return read_members(run.splits)
     with suppress(InputError):  # These pictures cannot be cut so, and so are not the run's.
@@ -156,7 +163,7 @@ def _members(run: Run, pictures: Pictures, data: ConfigDict) -> dict[str, Member
     return {}
 
 
-def _listed_in_format_1(run: Run, model: SavedModel, data: ConfigDict, name: str) -> Split | None:
+def _listed_in_format_1(run: Run, model: SavedModel, data: DataConfig, name: str) -> Split | None:
     """A scored split, from the files and labels that its report lists.
 
     This holds even where today's rules find other classes or pictures in the source.
@@ -190,7 +197,7 @@ def _fingerprints(run: Run) -> dict[str, str]:
     return {name: split["fingerprint"] for name, split in read_json(run.data)["splits"].items()}
 
 
-def _load(data: ConfigDict, model: SavedModel) -> Pictures:
+def _load(data: DataConfig, model: SavedModel) -> Pictures:
     return load_for_model(data, model.classes, model.image_format)
 
 

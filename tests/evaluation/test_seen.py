@@ -61,6 +61,15 @@ def test_copies_count_in_no_command(resaved, tmp_path):
     assert len(audit(shutil.copytree(resaved, tmp_path / "run"), "test")) == 10
 
 
+def test_copies_of_validation_pictures_do_not_count_as_test(config, tmp_path):
+    save(tmp_path / "set/train", range(40))
+    test = save(tmp_path / "set/test", range(50), suffix="jpg")
+    run = cifar_jax.train(config(tmp_path / "set"), tmp_path / "run")
+    assert counts(run.metrics["test"]) == (10, 40)
+    assert counts(cifar_jax.evaluate(run, tmp_path / "set", "test")) == (10, 40)
+    assert counts(cifar_jax.evaluate(run, test)) == (10, 40)
+
+
 def test_a_run_knows_shaken_copies_in_other_data(resaved, tmp_path):
     other = save(tmp_path, range(30, 46), lambda picture: picture.crop((3, 1, 55, 53)), "jpg")
     for model in (resaved, resaved.workdir / "model"):

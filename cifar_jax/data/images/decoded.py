@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.console import notice
 from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.images.depth import choose_range
@@ -49,7 +49,7 @@ def decoded_parts(source: Source, name: str, image_format: ImageFormat) -> dict[
     return {split: Decoded(part, store(split, part)) for split, part in source.parts.items()}
 
 
-def choose_format(source: Source, data: ConfigDict, accelerator: bool) -> ImageFormat:
+def choose_format(source: Source, data: DataConfig, accelerator: bool) -> ImageFormat:
     """The format that suits the training pictures, which is printed. A test split has no say."""
     split, part = next(iter(source.parts.items()))
     shapes = survey(part.pictures)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 
 SMALL_SIDE = 96  # images of one size keep it up to this side, whatever the recipe's limit
 SAMPLE = 200  # headers read to learn the pictures' sizes
@@ -27,7 +27,7 @@ def survey(pictures: Any) -> np.ndarray:
     return np.array(shapes or [(1, 1, 3)])
 
 
-def choose_shape(shapes: np.ndarray, data: ConfigDict, accelerator: bool) -> tuple[int, int, int]:
+def choose_shape(shapes: np.ndarray, data: DataConfig, accelerator: bool) -> tuple[int, int, int]:
     channels = data.channels or (3 if shapes[:, 2].max() >= 3 else 1)
     if data.image_size is not None:
         height, width = np.broadcast_to(data.image_size, 2).tolist()

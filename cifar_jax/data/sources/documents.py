@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.data.sources import tables
 from cifar_jax.data.sources.inventory import BINARY_SUFFIXES, SPREADSHEET_SUFFIXES, Inventory
 from cifar_jax.data.sources.listing import folder_of, stem_of, suffix_of
@@ -32,7 +32,7 @@ class Documents:
 
 
 def read_documents(
-    found: Inventory, finder: FileFinder, data: ConfigDict, class_folders: Mapping[str, str]
+    found: Inventory, finder: FileFinder, data: DataConfig, class_folders: Mapping[str, str]
 ) -> Documents:
     """Read the tables and lists among `found.documents`, and sort out the others.
 
@@ -89,7 +89,7 @@ def read_documents(
 
 
 def _reading(
-    table: Table, finder: FileFinder, data: ConfigDict, class_folders: Mapping[str, str]
+    table: Table, finder: FileFinder, data: DataConfig, class_folders: Mapping[str, str]
 ) -> Reading:
     try:
         return tables.read(table, finder, data, class_folders)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.console import notice
 from cifar_jax.data.sources import cifar, digits, npz, picture_sets, records, shards, tables, tfds
 from cifar_jax.data.sources.archives import is_archive, unpacked
@@ -34,7 +34,7 @@ BUILTIN = "builtin:"  # before a named set, where a folder has the same name
 NAMED_SETS = (*cifar.SETS, "digits")
 
 
-def open_source(data: ConfigDict) -> Source:
+def open_source(data: DataConfig) -> Source:
     """The source that `data.source` names, with its parts in order and none of them empty.
 
     It prints how the source was understood, and what in it was set aside.
@@ -87,7 +87,7 @@ def _expanded(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 (leaves an unknown ~name as it is)
 
 
-def _read(data: ConfigDict) -> Source:
+def _read(data: DataConfig) -> Source:
     name = data.source
     if is_published(name):
         _require_no_namesake(name)
@@ -123,7 +123,7 @@ def _require_no_namesake(name: str) -> None:
         )
 
 
-def _read_file(path: Path, data: ConfigDict) -> Source:
+def _read_file(path: Path, data: DataConfig) -> Source:
     suffix = suffix_of(path.name)
     if split_named(path.name) == "train" and suffix != "npz":
         notice(f"only {path.name} is read; give its folder to use the splits beside it too")
@@ -143,7 +143,7 @@ def _read_file(path: Path, data: ConfigDict) -> Source:
     )
 
 
-def _read_folder(root: Path, found: Inventory, data: ConfigDict, confined: bool = False) -> Source:
+def _read_folder(root: Path, found: Inventory, data: DataConfig, confined: bool = False) -> Source:
     """A `confined` folder came from an archive, and may not name files outside itself."""
     # A few pictures in one place may only illustrate a set that is packed in files.
     if len(set(map(folder_of, found.pictures))) < 2 and (source := _read_packed(root, found, data)):
@@ -158,7 +158,7 @@ def _read_folder(root: Path, found: Inventory, data: ConfigDict, confined: bool 
     raise InputError(f"{data.source} holds no images{others}; give a folder of class folders")
 
 
-def _read_packed(root: Path, found: Inventory, data: ConfigDict) -> Source | None:
+def _read_packed(root: Path, found: Inventory, data: DataConfig) -> Source | None:
     """The set in a folder whose pictures are inside CIFAR's batches, shards, records or arrays."""
     for edition in cifar.SETS.values():
         if source := cifar.read_folder(root, edition):
@@ -180,7 +180,7 @@ def _read_packed(root: Path, found: Inventory, data: ConfigDict) -> Source | Non
     return dataclasses.replace(source, set_aside=found.set_aside + source.set_aside + set_aside)
 
 
-def _read_archive(folder: Path, data: ConfigDict) -> Source:
+def _read_archive(folder: Path, data: DataConfig) -> Source:
     root = _inside_top_folder(folder)
     if root == folder or not any(is_document(path.name) for path in folder.iterdir()):
         return _read_folder(root, take_inventory(root, data.ignore), data, confined=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.data.sources import file_names, folders, tables
 from cifar_jax.data.sources.documents import Documents, read_documents
 from cifar_jax.data.sources.inventory import Inventory, counted, describe_others
@@ -24,7 +24,7 @@ from cifar_jax.data.sources.table_files import FileFinder
 from cifar_jax.errors import InputError
 
 
-def read_folder(root: Path, found: Inventory, data: ConfigDict, confined: bool) -> Source:
+def read_folder(root: Path, found: Inventory, data: DataConfig, confined: bool) -> Source:
     """The pictures that were `found` under `root`, with their labels and splits.
 
     A `confined` folder came from an archive, and its tables may not name files outside it.
@@ -63,7 +63,7 @@ def read_folder(root: Path, found: Inventory, data: ConfigDict, confined: bool) 
     return Source(parts, skipped=skipped, layout=layout, set_aside=set_aside)
 
 
-def read_table(path: Path, data: ConfigDict) -> Source:
+def read_table(path: Path, data: DataConfig) -> Source:
     """The pictures that one table names. Its split column, or else their folders, split them."""
     finder = FileFinder(path.parent, None)
     table = tables.table_in(path.name, finder, data, is_chosen=True)
@@ -95,7 +95,7 @@ def _label_readings(
     pictures: list[str],
     classes: folders.ClassFolders,
     documents: Documents,
-    data: ConfigDict,
+    data: DataConfig,
     set_aside: list[str],
 ) -> list[Reading]:
     """The readings that the labels come from, with the one that names the classes first."""
@@ -159,7 +159,7 @@ def _beside_class_folders(
 
 
 def _no_label_column(
-    reading: Reading, pictures: list[str], data: ConfigDict, has_folders: bool
+    reading: Reading, pictures: list[str], data: DataConfig, has_folders: bool
 ) -> InputError:
     cause = f"cannot tell which column of {reading.file} holds the labels"
     if data.label_column:
@@ -173,7 +173,7 @@ def _no_label_column(
 
 
 def _no_labels(
-    pictures: list[str], documents: Documents, unread: list[str], data: ConfigDict
+    pictures: list[str], documents: Documents, unread: list[str], data: DataConfig
 ) -> InputError:
     for reading in documents.readings:
         if reading.columns:
@@ -242,7 +242,7 @@ def _parts(
     labels: dict[str, str],
     splits: dict[str, str],
     listed: Sequence[Reading],
-    data: ConfigDict,
+    data: DataConfig,
     set_aside: list[str],
 ) -> dict[str, Part]:
     """The labelled pictures by split. If only held-out ones are named, the rest are training."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.console import progress
 from cifar_jax.data.sources import table_columns, tables
 from cifar_jax.data.sources.inventory import ignored_by
@@ -47,7 +47,7 @@ def holds_pictures(path: Path) -> bool:
         return bool(_picture_columns(file.schema_arrow))
 
 
-def read(root: Path, files: list[str], data: ConfigDict) -> Source:
+def read(root: Path, files: list[str], data: DataConfig) -> Source:
     """The pictures in these files under `root`, split by the files' names or by a column.
 
     Raises:
@@ -123,7 +123,7 @@ def _picture_columns(schema: Any) -> list[str]:
     return [name for name, kind in kinds.items() if "binary" in kind and "list" not in kind]
 
 
-def _picture_column(schema: Any, file: str, data: ConfigDict) -> str:
+def _picture_column(schema: Any, file: str, data: DataConfig) -> str:
     found = _picture_columns(schema)
     for name in found:
         if len(found) == 1 or plain(name) == plain(data.file_column or "image"):
@@ -132,7 +132,7 @@ def _picture_column(schema: Any, file: str, data: ConfigDict) -> str:
 
 
 def _table(
-    root: Path, homes: dict[str, str | None], schema: Any, data: ConfigDict
+    root: Path, homes: dict[str, str | None], schema: Any, data: DataConfig
 ) -> tuple[Table, list[str]]:
     """All the files' columns but the pictures, and each row's split by its file's name."""
     is_ignored, pictures = ignored_by(data.ignore), _picture_columns(schema)

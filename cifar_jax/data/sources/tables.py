@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.data.sources import table_columns
 from cifar_jax.data.sources.inventory import ignored_by
 from cifar_jax.data.sources.listing import folder_of, stem_of
@@ -40,7 +40,7 @@ def split_of_file(file: str) -> str | None:
 
 
 def table_in(
-    file: str, finder: FileFinder, data: ConfigDict, is_chosen: bool = False
+    file: str, finder: FileFinder, data: DataConfig, is_chosen: bool = False
 ) -> Table | None:
     """The table in `file`, or None if it is about something else than these pictures."""
     home, split = folder_of(file), split_of_file(file)
@@ -93,7 +93,7 @@ def no_pictures(path: Path) -> InputError:
     )
 
 
-def group_heading(headings: list[str], data: ConfigDict) -> str | None:
+def group_heading(headings: list[str], data: DataConfig) -> str | None:
     """The one of `headings` that `data.group_column` names, if that is set."""
     if not data.group_column:
         return None
@@ -130,7 +130,7 @@ def is_class_list(table: Table, pictures: int) -> bool:
 
 
 def read(
-    table: Table, finder: FileFinder, data: ConfigDict, class_folders: Mapping[str, str]
+    table: Table, finder: FileFinder, data: DataConfig, class_folders: Mapping[str, str]
 ) -> Reading:
     """The labels, splits and other columns of `table`.
 
@@ -175,13 +175,13 @@ def read(
     return reading
 
 
-def labels_are_elsewhere(data: ConfigDict) -> bool:
+def labels_are_elsewhere(data: DataConfig) -> bool:
     """Whether the config takes the labels from the folders or the names, and not from a table."""
     return bool(data.label_pattern) or data.label_column == FOLDERS
 
 
 def label_and_split_columns(
-    table: Table, free: list[int], data: ConfigDict
+    table: Table, free: list[int], data: DataConfig
 ) -> tuple[Column | None, Column | None]:
     """What the headings of the `free` columns say plainly."""
     labels = None

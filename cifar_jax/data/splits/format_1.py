@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.data.dataset import Dataset
 from cifar_jax.data.images.decoded import decoded_parts
 from cifar_jax.data.images.decoding import ImageFormat
@@ -26,7 +26,7 @@ AS_SEEN = np.array([[0.3, 0.15, 0], [0.6, -0.15, -0.15], [0.1, 0, 0.15]], np.flo
 CODES, CODE_BITS, NEIGHBOURS, BLOCK = 16, 24, 2, 8192
 
 
-def recut(pictures: Pictures, data: ConfigDict, fingerprints: Mapping[str, str]) -> Dataset | None:
+def recut(pictures: Pictures, data: DataConfig, fingerprints: Mapping[str, str]) -> Dataset | None:
     """The data set whose splits have these fingerprints, or None if the source has changed.
 
     What the model has seen of the held-out splits is marked by today's rules.
@@ -50,7 +50,7 @@ def recut(pictures: Pictures, data: ConfigDict, fingerprints: Mapping[str, str])
     return None
 
 
-def _readings(pictures: Pictures, data: ConfigDict) -> Iterator[Pictures]:
+def _readings(pictures: Pictures, data: DataConfig) -> Iterator[Pictures]:
     """The source as it is read today, and then without its splits, which format 1 could miss."""
     yield pictures
     parts = list(pictures.source.parts.values())
@@ -73,7 +73,7 @@ def _readings(pictures: Pictures, data: ConfigDict) -> Iterator[Pictures]:
         yield pictures_of(source, data, pictures.image_format, pictures.classes)
 
 
-def _groups(pictures: Pictures, data: ConfigDict) -> np.ndarray:
+def _groups(pictures: Pictures, data: DataConfig) -> np.ndarray:
     """Equal pixels, near copies, and `data.group_column`."""
     name, decoded = next(iter(pictures.decoded.items()))
     hashes, labels = decoded.store.hashes, decoded.part.labels

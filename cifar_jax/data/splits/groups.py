@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cifar_jax.config import ConfigDict
+from cifar_jax.config import DataConfig
 from cifar_jax.data.images.decoded import Decoded
 from cifar_jax.data.sources.source import some
 from cifar_jax.data.splits import metadata, names, subjects
@@ -73,7 +73,7 @@ class Grouping:
         return caveats
 
 
-def gather_evidence(decoded: Decoded, labels: np.ndarray, data: ConfigDict) -> Evidence:
+def gather_evidence(decoded: Decoded, labels: np.ndarray, data: DataConfig) -> Evidence:
     """The clues about a part's readable pictures, whose class numbers are `labels`.
 
     A named benchmark set has no thumbnails, and gets no clue but equal pixels.
@@ -92,7 +92,7 @@ def gather_evidence(decoded: Decoded, labels: np.ndarray, data: ConfigDict) -> E
     return Evidence(hashes, times, thumbnails, tuple(clues))
 
 
-def check_named_groups(decoded: Decoded, evidence: Evidence, data: ConfigDict) -> None:
+def check_named_groups(decoded: Decoded, evidence: Evidence, data: DataConfig) -> None:
     """Raise `InputError` if the config names groups that the training pictures do not have."""
     if data.group_column and decoded.part.groups is None:
         raise InputError(f"data.group_column is set, but {data.source} is not a label table")
@@ -184,7 +184,7 @@ def _under_a_fixed_camera(keys: np.ndarray, hashes: np.ndarray, labels: np.ndarr
     return found
 
 
-def _named_clues(decoded: Decoded, data: ConfigDict) -> Iterator[Clue]:
+def _named_clues(decoded: Decoded, data: DataConfig) -> Iterator[Clue]:
     """The groups that the config names."""
     part, rows, rule = decoded.part, decoded.rows, data.group_by
     if data.group_column:
@@ -212,7 +212,7 @@ def _named_clues(decoded: Decoded, data: ConfigDict) -> Iterator[Clue]:
     yield Clue.of("named", keys, f"data.group_by={rule}")
 
 
-def _inferred_clues(decoded: Decoded, labels: np.ndarray, data: ConfigDict) -> Iterator[Clue]:
+def _inferred_clues(decoded: Decoded, labels: np.ndarray, data: DataConfig) -> Iterator[Clue]:
     part, rows = decoded.part, decoded.rows
     if not data.group_column:
         columns = {heading: values[rows] for heading, values in part.columns.items()}
