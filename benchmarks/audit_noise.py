@@ -38,12 +38,12 @@ def main() -> None:
     noisy = dataclasses.replace(clean, labels=given.astype(np.int32))
 
     started = time.perf_counter()
-    chances = cross_validated(Dataset(cifar.classes, {"train": noisy}, cifar.resize), FOLDS)
-    order, _ = ranked(noisy, chances, cifar.classes)
+    predicted = cross_validated(Dataset(cifar.classes, {"train": noisy}, cifar.resize), FOLDS)
+    order, _ = ranked(noisy, predicted, cifar.classes)
     wrong = (given != official)[order]
     print(f"{len(wrong):,} images, {wrong.mean():.1%} mislabelled")
     print(f"{time.perf_counter() - started:.0f} s")
-    print(f"stand-ins' accuracy on the true labels: {np.mean(chances.argmax(1) == official):.1%}")
+    print(f"proxy models' accuracy on true labels: {np.mean(predicted.argmax(1) == official):.1%}")
     for count in (len(wrong) // 500, len(wrong) // 50, wrong.sum()):
         print(f"really mislabelled among the first {count:,}: {wrong[:count].mean():.1%}")
 

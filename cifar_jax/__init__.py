@@ -1,8 +1,10 @@
 """Train small image classifiers with JAX.
 
-config = cifar_jax.get_config("quickstart")
-run = cifar_jax.train(config, "runs/digits")
-cifar_jax.load("runs/digits").predict(["seven.png"])
+Example:
+    >>> config = cifar_jax.get_config("quickstart")
+    >>> run = cifar_jax.train(config, "runs/digits")
+    >>> cifar_jax.load(run).predict("seven.png")[0].label
+    '7'
 """
 
 import importlib
@@ -36,9 +38,9 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `import cifar_jax` and `--help` are instant. The others
-# are in the command of their name.
-_HOMES = dict.fromkeys(("CifarJaxError", "InputError"), "errors") | {
+# Each name is imported on first use, so that `import cifar_jax` and `--help` are instant.
+# A name that is not listed here is in `commands/NAME.py`.
+_MODULES = dict.fromkeys(("CifarJaxError", "InputError"), "errors") | {
     "get_config": "config",
     "load": "inference.classifier",
 }
@@ -49,6 +51,6 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'cifar_jax' has no attribute '{name}'")
     from cifar_jax.interrupts import postponing_ctrl_c
 
-    home = _HOMES.get(name, f"commands.{name}")
+    module = _MODULES.get(name, f"commands.{name}")
     with postponing_ctrl_c():
-        return getattr(importlib.import_module(f"cifar_jax.{home}"), name)
+        return getattr(importlib.import_module(f"cifar_jax.{module}"), name)

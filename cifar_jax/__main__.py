@@ -1,4 +1,4 @@
-"""`python -m cifar_jax COMMAND` is `cifar-jax COMMAND`."""
+"""`python -m cifar_jax COMMAND` is another way to write `cifar-jax COMMAND`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Notices and progress. Both go to standard error, which leaves standard output to results."""
+"""Text for the terminal. Notices and progress go to standard error, apart from the results."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,47 +6,50 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
+_printed: ContextVar[set[str] | None] = ContextVar("printed", default=None)
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a file or class name cannot steer the terminal."""
+    """Escape control characters, so that a file or class name cannot send terminal commands."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def aligned(rows: Sequence[Sequence[Any]], words: int = 1) -> str:
-    """A table: so many columns of `words` to the left, and the others to the right."""
+def aligned(rows: Sequence[Sequence[Any]], text_columns: int = 1) -> str:
+    """Format rows as a table. The first `text_columns` are aligned left, and the rest right."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = [str.ljust] * words + [str.rjust] * len(widths)
+    sides = [str.ljust] * text_columns + [str.rjust] * len(widths)
     lines = (zip(sides, row, widths, strict=False) for row in cells)
     return "\n".join("  ".join(pad(c, width) for pad, c, width in line).rstrip() for line in lines)
 
 
 def notice(message: str) -> None:
-    """Print one line, above any progress bar."""
+    """Print one line on standard error, above any progress bar."""
     from tqdm import tqdm
 
-    if (said := _said.get()) is not None:
-        if message in said:
+    if (printed := _printed.get()) is not None:
+        if message in printed:
             return
-        said.add(message)
+        printed.add(message)
     tqdm.write(printable(message), file=sys.stderr)
 
 
 @contextmanager
 def without_repeats() -> Iterator[None]:
-    """For many runs on the same data, which would each say the same about it."""
-    token = _said.set(set())
+    """Within the block, print each notice only once.
+
+    The trials of a sweep would otherwise all repeat the same notices about their data.
+    """
+    token = _printed.set(set())
     try:
         yield
     finally:
-        _said.reset(token)
+        _printed.reset(token)
 
 
 def progress(items: Iterable[Any] | None = None, **options: Any) -> Any:
-    """A tqdm bar, drawn only for people: in a terminal or a notebook, and after half a second."""
+    """Return a tqdm bar, which shows only in a terminal or a notebook, and after half a second."""
     from tqdm import tqdm
 
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(items, file=sys.stderr, disable=not watched, delay=0.5, leave=False, **options)
+    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(items, file=sys.stderr, disable=not interactive, delay=0.5, leave=False, **options)

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and where the caches are."""
+"""Reading and writing files. Writes are atomic: a file appears complete, or not at all."""
 
 import csv
 import io
@@ -17,12 +17,13 @@ FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def cache_dir() -> Path:
+    """Return the folder of our caches: `$XDG_CACHE_HOME/cifar_jax`, or `~/.cache/cifar_jax`."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cifar_jax"
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Make the folder of `path`, and name it if the block fails to write."""
+    """Create the parent folder of `path`, and turn an OSError in the block into a CifarJaxError."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
@@ -32,12 +33,15 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block succeeds."""
+    """Yield a temporary path to write to, and rename it to `path` if the block succeeds.
+
+    Raises CifarJaxError if the file cannot be written.
+    """
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.partial{path.suffix}")
     with writing(path):
         try:
             yield scratch
-            with scratch.open("ab") as file:  # or a power cut could leave the name on an empty file
+            with scratch.open("ab") as file:  # Unflushed, it could be empty after a power cut.
                 os.fsync(file.fileno())
             scratch.replace(path)
         finally:
@@ -45,37 +49,41 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def remove_scratch(folder: Path) -> None:
-    """What `atomic_path` leaves behind when its process is killed."""
+    """Delete the temporary files that `atomic_path` leaves behind when its process is killed."""
     for scratch in folder.rglob(f".{8 * '[0-9a-f]'}.partial*"):
         scratch.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file atomically. Raises CifarJaxError if that fails."""
     with atomic_path(path) as scratch:
         scratch.write_bytes(content)
 
 
 def copy_together(files: Sequence[Path], targets: Sequence[Path]) -> None:
-    """Copy all before any takes its name, so that a full disk leaves none of them."""
+    """Copy all the files before renaming any, so that a full disk leaves no partial set."""
     with ExitStack() as renaming:
         for file, target in zip(files, targets, strict=True):
             shutil.copyfile(file, renaming.enter_context(atomic_path(target)))
 
 
 def encoded(text: str) -> bytes:
-    """UTF-8. The bytes of a file name that are no text are spelt out."""
+    """Encode as UTF-8, escaping any bytes of a file name that are not valid text."""
     return text.encode(errors="backslashreplace")
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text atomically. Raises CifarJaxError if that fails."""
     write_bytes(path, encoded(text))
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write indented JSON atomically. Raises CifarJaxError if that fails."""
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> Any:
+    """Return the content of a JSON file. Raises InputError if it is missing or malformed."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
@@ -83,21 +91,21 @@ def read_json(path: Path) -> Any:
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """A table in which text that a spreadsheet would run as a formula gets a leading `'`."""
+    """Format a table as CSV. Text that a spreadsheet would run as a formula gets a leading `'`."""
 
-    def inert(cell: Any) -> Any:
-        runs = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
-        return f"'{cell}" if runs else cell
+    def escaped(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS)
+        return f"'{cell}" if is_formula else cell
 
     def line(cells: Iterable[Any]) -> str:
-        # The writer quotes a cell for the characters of its own line ending, so that must be both.
+        # The writer quotes a cell that holds \r or \n only if its own line ending has them both.
         text = io.StringIO()
         csv.writer(text, lineterminator="\r\n").writerow(cells)
         return text.getvalue().removesuffix("\r\n") + "\n"
 
-    return line(header) + "".join(line(map(inert, row)) for row in rows)
+    return line(header) + "".join(line(map(escaped, row)) for row in rows)
 
 
 def from_csv(cell: str) -> str:
-    """Without the `'` that `csv_text` gave it."""
+    """Remove the leading `'` that `csv_text` gives to text that looks like a formula."""
     return cell[1:] if cell[:1] == "'" and cell[1:].lstrip().startswith(FORMULA_STARTS) else cell

@@ -1,4 +1,4 @@
-"""Turn Ctrl-C and SIGTERM into a request that the loop answers between dispatches."""
+"""Delay Ctrl-C and SIGTERM until it is safe to stop, such as between two training steps."""
 
 import signal
 import threading
@@ -10,7 +10,11 @@ from contextlib import contextmanager
 def stop_requests(
     signals: Sequence[int] = (signal.SIGINT, signal.SIGTERM),
 ) -> Iterator[threading.Event]:
-    """A second signal acts at once, as it would have without this."""
+    """Yield an event that is set, in place of any interruption, when one of `signals` arrives.
+
+    A second signal has its usual effect at once. Python delivers signals only to the main thread,
+    so in any other the event is never set.
+    """
     requested = threading.Event()
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = signals if in_main_thread else ()
@@ -34,7 +38,7 @@ def stop_requests(
 
 @contextmanager
 def postponing_ctrl_c() -> Iterator[None]:
-    """Ctrl-C acts once the block has ended. jaxlib crashes if its loading is cut short."""
+    """Delay Ctrl-C until the block ends, because jaxlib crashes if its import is interrupted."""
     with stop_requests([signal.SIGINT]) as requested:
         yield
     if requested.is_set():

@@ -1,4 +1,4 @@
-"""`python -m cifar_jax.main` is `cifar-jax train`."""
+"""`python -m cifar_jax.main` is another way to write `cifar-jax train`."""
 
 import sys
 

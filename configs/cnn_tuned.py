@@ -1,4 +1,8 @@
-"""`cnn` with BatchNorm, augmentation, a schedule and flip averaging."""
+"""The `cnn` baseline with the usual improvements, to show how much they add.
+
+It gains BatchNorm, random crops and flips, a learning-rate schedule and test-time flips. It also
+trains for longer, because augmented images take longer to learn.
+"""
 
 from cifar_jax import config as configs
 
@@ -9,7 +13,9 @@ def get_config() -> configs.ConfigDict:
     config.augment.crop = 4
     config.augment.flip = True
     config.optimizer.schedule = "warmup_cosine"
+    # The warm-up starts at a rate of 1e-4. This key is a share of the peak rate, 3e-3.
     config.optimizer.warmup_start = 1e-4 / 3e-3
     config.train.epochs = 30
-    config.eval.tta = "auto"  # the mirror image too, as long as training flips
+    # At test time, average over each image and its mirror image, if training flips images.
+    config.eval.tta = "auto"
     return config

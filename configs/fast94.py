@@ -1,6 +1,8 @@
-"""The 94% CIFAR-10 speed record's recipe: all 50,000 images, the last weights, six views.
+"""The recipe of the speed record for 94% accuracy on CIFAR-10.
 
-After KellerJordan/cifar10-airbench and fulcrumresearch/cifar-10-speedrun.
+It follows KellerJordan/cifar10-airbench and fulcrumresearch/cifar-10-speedrun, with smaller batches
+and smaller images in the first epochs. Its odd-looking values were tuned for those records.
+docs/recipes.md explains each technique.
 """
 
 from cifar_jax import config as configs
@@ -8,6 +10,7 @@ from cifar_jax import config as configs
 
 def get_config() -> configs.ConfigDict:
     config = configs.default_config()
+    # Train on all 50,000 images. With no validation split, the last weights become the model.
     config.data.val_fraction = 0.0
     config.model.name = "speednet"
     config.augment.flip = "alternating"
@@ -15,7 +18,8 @@ def get_config() -> configs.ConfigDict:
     config.augment.crop_padding = "reflect"
     config.augment.offset = 0.14
     config.augment.gain = 0.13
-    config.augment.sizes = (17 / 32, 24 / 32, 25 / 32, 1.0)  # these fill Winograd's tiles
+    # Train on smaller images at first. These sizes fill the tiles of our Winograd convolution.
+    config.augment.sizes = (17 / 32, 24 / 32, 25 / 32, 1.0)
 
     config.optimizer.name = "muon"
     config.optimizer.learning_rate = 0.2255
@@ -31,15 +35,18 @@ def get_config() -> configs.ConfigDict:
     config.optimizer.groups = {
         "head": biases | {"match": "^head/", "rate_scale": 3690.0, "weight_decay": 1.92e-6},
         "norms": biases | {"match": r"norm\d/bias"},
+        # The whitening layer learns only during the first 2.5% of the run.
         "whitening": biases | {"match": "^whitening/", "until": 0.025},
     }
-    # The rates above are the record's. These two let them follow our batch and length.
+    # The rates above were tuned for this batch size and this many steps. They are rescaled to ours.
     config.optimizer.tuned_batch_size = 1536
     config.optimizer.tuned_steps = 288
 
     config.train.epochs = 10
     config.train.batch_size = 768
     config.train.label_smoothing = 0.09
+    # Average the weights over the last 7% of the run.
     config.train.average_last = 0.07
+    # At test time, average over six views: each image and its mirror image, in three positions.
     config.eval.tta = "six"
     return config

@@ -1,6 +1,7 @@
-"""A convolutional network whose every logit is convex in the pixels.
+"""A convolutional network in which each logit is a convex function of the pixels.
 
-`model.args.convex=false` is its unconstrained twin.
+It shows how accurate a convex network can be when it is trained with the techniques of `fast94`.
+Set `model.args.convex=false` to train the same network without the constraint.
 """
 
 from cifar_jax import config as configs
@@ -21,8 +22,10 @@ def get_config() -> configs.ConfigDict:
     config.optimizer.schedule = "linear"
     config.optimizer.warmup_epochs = 0.1
     config.optimizer.final_rate = 0.01
+    # Convexity needs most weights to be non-negative, so negative ones become 0 after each step.
     config.optimizer.projection = "clip"
     adam = {"name": "adamw", "momentum": 0.9}
+    # Muon is meant for the hidden kernels, so the head and the normalisation layers use AdamW.
     config.optimizer.groups = {
         "head": adam | {"match": "^head/", "rate_scale": 1.0},
         "norms": adam | {"match": "^norm", "rate_scale": 0.3},
@@ -31,5 +34,6 @@ def get_config() -> configs.ConfigDict:
     config.train.epochs = 26
     config.train.batch_size = 256
     config.train.label_smoothing = 0.05
-    config.eval.tta = "auto"  # a mean of convex functions is convex
+    # Averaging over the mirror image keeps the model convex, as a mean of convex functions is.
+    config.eval.tta = "auto"
     return config

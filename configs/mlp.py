@@ -1,4 +1,7 @@
-"""`ioc` without its constraint, from the same first-layer weights."""
+"""An ordinary multilayer perceptron: `ioc` without its convexity constraint.
+
+It starts from the same first-layer weights, so comparing the two shows what the constraint costs.
+"""
 
 from cifar_jax import config as configs
 

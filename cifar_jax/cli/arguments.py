@@ -1,4 +1,4 @@
-"""Arguments and output that several commands share."""
+"""The arguments and the output formats that several commands share."""
 
 import argparse
 import json
@@ -14,62 +14,89 @@ OVERRIDE = "--config."
 
 
 def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> None:
-    """After parsing, `args.config` is the checked config with its overrides applied."""
+    """Add `--config`. `parse` replaces its value with the config itself, overrides applied."""
     parser.add_argument(
         "--config",
         default=default,
         required=default is None,
         metavar="NAME|FILE",
-        help="a recipe's name, or a .py or .json file; change any key with --config.KEY=VALUE",
+        help="a recipe's name, or a .py or .json config file; override any of its keys with "
+        "--config.KEY=VALUE" + (f" (default: {default})" if default else ""),
     )
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="the folder that `train` printed")
+    """Add RUN, for the commands that need a whole run folder."""
+    parser.add_argument("run", metavar="RUN", help="a run folder, as written by `train`")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    """RUN, for the commands that need only its model and so take an export too."""
+    """Add RUN, for the commands that need only the model, and so also accept an export."""
     parser.add_argument(
         "run",
         metavar="RUN",
-        help="the folder that `train` printed, its model/, a bundle, or an npz or torch export",
+        help="a run folder, its model/ folder, or an export in the bundle, npz or torch format",
     )
 
 
 def add_network(parser: argparse.ArgumentParser) -> None:
+    """Add `--network`, with which users allow their own network's code to be imported."""
     parser.add_argument(
         "--network",
         metavar="FILE.py:NAME",
-        help="your own network's code, if the program stored with the model no longer opens",
+        help="the code of your own network; needed only if the compiled copy that was saved with "
+        "the model can no longer be loaded",
     )
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
+    """Add `--data`, which replaces the run's own data source."""
     parser.add_argument(
         "--data",
         metavar="SOURCE",
-        help="other labelled images, or the run's own if they have moved",
+        help="use these labelled images: another data set, or the run's own if it has moved",
     )
 
 
 def add_format(parser: argparse.ArgumentParser, *others: str) -> None:
-    parser.add_argument("--format", choices=("text", "json", *others), default="text")
+    """Add `--format`, which takes `text`, `json` and any `others`."""
+    parser.add_argument(
+        "--format",
+        choices=("text", "json", *others),
+        default="text",
+        help="how to print the result (default: text)",
+    )
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    """Add `--overwrite`, for the commands that have an `--output`."""
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace files that have the output's name"
+        "--overwrite", action="store_true", help="replace the output if it already exists"
+    )
+
+
+def add_split(parser: argparse.ArgumentParser, default: str, *others: str) -> None:
+    """Add `--split`, which names `default` or one of the `others`."""
+    parser.add_argument(
+        "--split",
+        choices=(default, *others),
+        default=default,
+        help=f"the split to use (default: {default})",
     )
 
 
 def positive_int(text: str) -> int:
+    """The argparse type of a whole number of at least 1."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of at least 1")
     return int(text)
 
 
 def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """Parse a command's arguments, including any `--config.KEY=VALUE` overrides.
+
+    Raises InputError if an argument or the config is wrong.
+    """
     overrides = [word for word in argv if word.startswith(OVERRIDE)]
     for word in overrides:
         if "=" not in word:
@@ -86,12 +113,14 @@ def _config(args: argparse.Namespace, overrides: Sequence[str]) -> Any:
     from cifar_jax.config import apply_overrides, checked, get_config
 
     config = get_config(_own_config(args.run) if args.config is None else args.config)
-    if "run" in args:  # the network is trained already, so no code will be imported
+    if "run" in args:  # The network is already trained, so its code will not be imported.
         config.model.name = str(config.model.name)
     pairs = (word.removeprefix(OVERRIDE).partition("=") for word in overrides)
     changes = {key: text for key, _, text in pairs}
-    if "run" in args and (idle := [key for key in changes if not key.startswith("grade.")]):
-        raise InputError(f"{idle[0]} cannot change a finished run; only the grade keys can be set")
+    if "run" in args and (refused := [key for key in changes if not key.startswith("grade.")]):
+        raise InputError(
+            f"{refused[0]} cannot change a finished run; only the grade keys can be set"
+        )
     apply_overrides(config, changes)
     return checked(config)
 
@@ -103,8 +132,10 @@ def _own_config(run: str) -> Path:
 
 
 def print_json(content: Any) -> None:
+    """Print the result as JSON on standard output."""
     print(json.dumps(content, indent=2, allow_nan=False))
 
 
-def print_table(rows: Sequence[Sequence[Any]], words: int = 1) -> None:
-    print(aligned(rows, words))
+def print_table(rows: Sequence[Sequence[Any]], text_columns: int = 1) -> None:
+    """Print aligned rows. The first `text_columns` are aligned left, and the rest right."""
+    print(aligned(rows, text_columns))

@@ -1,10 +1,10 @@
-"""`cifar-jax compare`"""
+"""The `compare` command, and the table that it shares with `sweep`."""
 
 import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cifar_jax.cli.arguments import add_format, add_overwrite, print_json
+from cifar_jax.cli.arguments import add_format, add_overwrite, add_split, print_json
 from cifar_jax.console import printable
 from cifar_jax.files import encoded
 from cifar_jax.runs.outputs import Output
@@ -13,26 +13,27 @@ if TYPE_CHECKING:
     from cifar_jax.reports.comparison import Comparison
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def compare_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders, or sweep folders")
-    parser.add_argument("--split", choices=("validation", "test"), default="validation")
+    add_split(parser, "validation", "test")
     parser.add_argument(
         "--against",
         choices=("best", "nearest"),
         default="best",
-        help="what each row is tested against: the best, or the most alike of the rows above it",
+        help="test each row's difference from the best row (the default), or from the row above "
+        "it whose settings are nearest to its own",
     )
     parser.add_argument(
         "--output",
         type=Path,
         metavar="HTML",
-        help="the page with the curves (default: under runs/)",
+        help="where to write the page with the learning curves (default: under runs/compare/)",
     )
     add_overwrite(parser)
     add_format(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run_compare(args: argparse.Namespace) -> None:
     from cifar_jax.commands.compare import compare
     from cifar_jax.reports.html import to_html
     from cifar_jax.runs.identity import digest
@@ -45,6 +46,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def print_comparison(comparison: "Comparison", page: Path, style: str) -> None:
+    """Print the table as `text` or `json`, with the path of its HTML page."""
     if style == "json":
         print_json(comparison.as_json() | {"page": str(page)})
         return

@@ -1,4 +1,4 @@
-"""`cifar-jax predict`"""
+"""The `predict` command. It has a file to itself, so that it imports as little as it can."""
 
 import argparse
 import sys
@@ -15,24 +15,28 @@ if TYPE_CHECKING:
 UNSURE, UNREADABLE = "unsure", "unreadable"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def predict_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_network(parser)
     parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, folders or archives")
     parser.add_argument(
-        "--top-k", type=positive_int, default=1, metavar="N", help="show the N likeliest classes"
+        "--top-k",
+        type=positive_int,
+        default=1,
+        metavar="N",
+        help="show the N likeliest classes (default: 1)",
     )
     parser.add_argument(
         "--threshold",
         type=float,
         default=0.0,
         metavar="P",
-        help=f"answer '{UNSURE}' below this confidence (0 to 1)",
+        help=f"answer '{UNSURE}' when the confidence is below P, which is from 0 to 1",
     )
     add_format(parser, "csv")
 
 
-def run(args: argparse.Namespace) -> None:
+def run_predict(args: argparse.Namespace) -> None:
     from cifar_jax.commands.predict import predict
     from cifar_jax.inference.classifier import load
 
@@ -62,7 +66,9 @@ def _line(answer: "Answer") -> str:
         f"Prediction: {prediction.label if sure else UNSURE}",
         f"Confidence: {prediction.confidence:.2%}",
     ]
-    if others := ", ".join(f"{name} {chance:.2%}" for name, chance in prediction.top[sure:]):
+    if others := ", ".join(
+        f"{name} {probability:.2%}" for name, probability in prediction.top[sure:]
+    ):
         parts.append(f"{'Then' if sure else 'Likeliest'}: {others}")
     return f"{path}  {' | '.join(parts)}"
 
@@ -73,13 +79,13 @@ def _row(answer: "Answer") -> dict[str, Any]:
         return {"path": path, "prediction": UNREADABLE, "confidence": None, "error": problem}
     label = UNSURE if prediction.label is None else prediction.label
     row = {"path": path, "prediction": label, "confidence": round(prediction.confidence, 6)}
-    for rank, (name, chance) in enumerate(prediction.top[1:], 2):
-        row |= {f"prediction_{rank}": name, f"confidence_{rank}": round(chance, 6)}
+    for rank, (name, probability) in enumerate(prediction.top[1:], 2):
+        row |= {f"prediction_{rank}": name, f"confidence_{rank}": round(probability, 6)}
     return row
 
 
 def _print_csv(rows: list[dict[str, Any]]) -> None:
-    """The `error` column comes last, and only if some row has one."""
+    """Print the rows as CSV. The `error` column comes last, and only if some row has an error."""
     names = dict.fromkeys(name for row in rows for name in row)
     columns = sorted(names, key=lambda name: name == "error")
     values = (map(row.get, columns) for row in rows)

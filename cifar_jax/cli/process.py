@@ -1,4 +1,4 @@
-"""How the process answers Ctrl-C, and a standard output that cannot be written."""
+"""How the program handles Ctrl-C, and a standard output that cannot be written."""
 
 import gc
 import io
@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from cifar_jax.errors import CifarJaxError
 
 INTERRUPTED = 130  # the status that shells give a process ended by SIGINT
+BROKEN_PIPE = 141  # and one ended by SIGPIPE
 
 
 def exit_now(status: int) -> NoReturn:
@@ -29,12 +30,14 @@ def quiet_interrupts() -> Iterator[None]:
     """From here on, Ctrl-C ends the process with status 130 and one line.
 
     The first Ctrl-C raises `KeyboardInterrupt`, so that locks and scratch files are cleaned up.
-    Where that is unsafe the process ends at once, which every file that we write survives: in an
-    import, because jaxlib crashes if its loading is cut short; in a finaliser, where Python would
-    print the exception and carry on; and after the block.
+    The process ends at once instead in three places: in an import, because jaxlib crashes if its
+    loading is cut short; in a finaliser, where Python would print the exception and carry on; and
+    after the block. That damages no file, because files are written atomically.
     """
     sys.unraisablehook = _on_unraisable
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a background job
+    if (
+        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):  # A background job ignores it.
         yield
         return
     may_raise = True
@@ -51,8 +54,8 @@ def quiet_interrupts() -> Iterator[None]:
     try:
         yield
     finally:
-        if not may_raise:  # whatever a library has made of the KeyboardInterrupt on its way here
-            traceback.clear_frames(sys.exc_info()[2])  # which lets go of any decoding processes
+        if not may_raise:  # Ctrl-C was pressed, even if a library changed the exception.
+            traceback.clear_frames(sys.exc_info()[2])  # This releases any decoding processes.
             gc.collect()
             _exit_interrupted()
         may_raise = False
@@ -62,7 +65,7 @@ def _on_unraisable(unraisable: Any) -> None:
     """Python calls this for an exception in a finaliser or a callback, which nobody can catch."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         _exit_interrupted()
-    # When a checkpoint fails, its other writes find Orbax gone. The failure itself is reported.
+    # After a checkpoint fails, its remaining writes raise this. The first failure is reported.
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
 
@@ -75,7 +78,10 @@ def _exit_interrupted() -> NoReturn:
 
 @contextmanager
 def checked_output() -> Iterator[None]:
-    """Within the block, a failure to print raises `CifarJaxError`, or else `BrokenPipeError`."""
+    """Within the block, a failure to print raises CifarJaxError.
+
+    A closed pipe, as after `| head`, still raises BrokenPipeError.
+    """
     if sys.stdout is None:
         raise CifarJaxError("standard output is closed; to discard it, send it to /dev/null")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
@@ -85,11 +91,11 @@ def checked_output() -> Iterator[None]:
         try:
             yield
         finally:
-            _CheckedStream(sys.stdout).flush()  # `train` on several hosts opens its own
+            _CheckedStream(sys.stdout).flush()  # `train` on several hosts replaces `sys.stdout`.
 
 
 class _CheckedStream:
-    """Standard output, with its failures told apart from those of any other file."""
+    """A wrapper of standard output, whose write errors say that it was standard output."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream

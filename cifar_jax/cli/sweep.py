@@ -1,4 +1,4 @@
-"""`cifar-jax sweep`"""
+"""The `sweep` command, and how its `KEY=VALUE` arguments are read."""
 
 import argparse
 import re
@@ -12,33 +12,58 @@ from cifar_jax.cli.compare import print_comparison
 from cifar_jax.errors import InputError
 
 REPEATABLE = {
-    "--grid": ("KEY=A,B,...", "try every value; put brackets round one that has commas"),
-    "--random": ("KEY=SOURCE", "draw from A,B,..., log:LOW:HIGH, uniform:LOW:HIGH or int:LOW:HIGH"),
-    "--step": ("'NAME: KEY=VALUE ...'", "add a change on top of the steps before it"),
-    "--variant": ("'NAME: KEY=VALUE ...'", "try a change on top of the last step"),
+    "--grid": (
+        "KEY=A,B,...",
+        "try each of these values; put brackets round a value that has commas",
+    ),
+    "--random": (
+        "KEY=RANGE",
+        "draw values at random from A,B,..., log:LOW:HIGH, uniform:LOW:HIGH or int:LOW:HIGH",
+    ),
+    "--step": ("'NAME: KEY=VALUE ...'", "try a named change, keeping those of earlier steps"),
+    "--variant": ("'NAME: KEY=VALUE ...'", "try a named change alone, on top of the last step"),
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def sweep_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     for flag, (form, meaning) in REPEATABLE.items():
         parser.add_argument(flag, action="append", default=[], metavar=form, help=meaning)
     parser.add_argument(
-        "--draws", type=positive_int, metavar="N", help="for --random; 10 if absent"
-    )
-    parser.add_argument("--seeds", type=positive_int, default=1, metavar="N")
-    parser.add_argument("--folds", type=positive_int, metavar="K", help="cross-validate")
-    parser.add_argument("--test", choices=("winner", "all", "none"), help="by default the winner")
-    parser.add_argument(
-        "--shard", type=_shard, default=(0, 1), metavar="I/N", help="do only part I, from 0, of N"
+        "--draws",
+        type=positive_int,
+        metavar="N",
+        help="how many times --random draws (default: 10)",
     )
     parser.add_argument(
-        "--workdir", metavar="DIR", help="the sweep's folder; by default under runs/"
+        "--seeds",
+        type=positive_int,
+        default=1,
+        metavar="N",
+        help="train each setting with N seeds (default: 1)",
+    )
+    parser.add_argument(
+        "--folds", type=positive_int, metavar="K", help="cross-validate each setting on K folds"
+    )
+    parser.add_argument(
+        "--test",
+        choices=("winner", "all", "none"),
+        help="which settings to score on the test split (default: winner)",
+    )
+    parser.add_argument(
+        "--shard",
+        type=_shard,
+        default=(0, 1),
+        metavar="I/N",
+        help="divide the trials among N jobs, and run those of job I, counted from 0",
+    )
+    parser.add_argument(
+        "--workdir", metavar="DIR", help="the sweep's folder (default: under runs/)"
     )
     add_format(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run_sweep(args: argparse.Namespace) -> None:
     from cifar_jax.experiments.space import Space
 
     if args.draws and not args.random:
@@ -55,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
         "seeds": args.seeds,
         "folds": args.folds,
     }
-    Space(**space).configs(args.config)  # a mistake is reported before JAX is waited for
+    Space(**space).configs(args.config)  # Report mistakes before the slow import of JAX.
 
     from cifar_jax.commands.sweep import sweep
 
@@ -84,19 +109,20 @@ def _pairs(words: Iterable[str]) -> dict[str, str]:
 
 
 def _values(key: str, text: str) -> list[Any]:
-    """Split at the commas that are outside all brackets."""
+    """Parse a list of values, split at the commas that are outside all brackets."""
     from cifar_jax.config.overrides import parse_value
 
     parts: list[str] = []
-    for piece in text.split(","):
+    for fragment in text.split(","):
         if parts and sum(map(parts[-1].count, "([{")) > sum(map(parts[-1].count, ")]}")):
-            parts[-1] += f",{piece}"
-        elif piece.strip():
-            parts.append(piece)
+            parts[-1] += f",{fragment}"
+        elif fragment.strip():
+            parts.append(fragment)
     return [parse_value(key, part.strip()) for part in parts]
 
 
 def _named(texts: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Parse each `NAME: KEY=VALUE ...` into a name and its changes to the config."""
     from cifar_jax.config.overrides import parse_value
 
     named: dict[str, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""`cifar-jax train`"""
+"""The `train` command, on one machine or several."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from cifar_jax.cli.arguments import add_config, add_format, positive_int, print_json
-from cifar_jax.cli.evaluate import accuracy_line, print_warnings
+from cifar_jax.cli.results import accuracy_line, print_warnings
 from cifar_jax.console import printable
 from cifar_jax.errors import InputError
 from cifar_jax.reports.wording import images
@@ -17,20 +17,36 @@ if TYPE_CHECKING:
     from cifar_jax.commands.train import Result
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def train_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
-    parser.add_argument("--workdir", metavar="DIR", help="the run folder; by default under runs/")
+    parser.add_argument("--workdir", metavar="DIR", help="the run folder (default: under runs/)")
     add_format(parser)
-    several = parser.add_argument_group("several hosts; run the command on each")
+    several = parser.add_argument_group("training on several machines (run the command on each)")
     several.add_argument(
-        "--distributed", action="store_true", help="find the others through Slurm, MPI or Cloud TPU"
+        "--distributed",
+        action="store_true",
+        help="find the other machines through Slurm, MPI or Cloud TPU",
     )
-    several.add_argument("--coordinator", metavar="HOST:PORT", help="or name the first host here")
-    several.add_argument("--processes", type=positive_int, metavar="N")
-    several.add_argument("--process-id", type=int, metavar="I", help="from 0")
+    several.add_argument(
+        "--coordinator",
+        metavar="HOST:PORT",
+        help="the address of the first machine, for use without --distributed",
+    )
+    several.add_argument(
+        "--processes",
+        type=positive_int,
+        metavar="N",
+        help="with --coordinator: how many processes take part",
+    )
+    several.add_argument(
+        "--process-id",
+        type=int,
+        metavar="I",
+        help="with --coordinator: which of them this is, counted from 0",
+    )
 
 
-def run(args: argparse.Namespace) -> None:
+def run_train(args: argparse.Namespace) -> None:
     _check_hosts(args)
 
     from cifar_jax.commands.train import train
@@ -58,7 +74,7 @@ def _check_hosts(args: argparse.Namespace) -> None:
 
 
 def _keep_standard_output_for_results() -> None:
-    """Gloo and NCCL log there, from C++. Send that to standard error."""
+    """Send C++ libraries' output to standard error: Gloo and NCCL log on standard output."""
     sys.stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
     os.dup2(2, 1)
 
@@ -92,8 +108,8 @@ def _print(result: "Result", style: str) -> None:
 
 def _noise_line(which: str, figures: dict[str, Any], counts: dict[str, int]) -> str:
     parts = (
-        ("validation_accuracy", "in validation", "validation"),
-        ("wrong_labels_memorised", "of them memorised", "wrong_labels"),
+        ("validation_accuracy", "validation accuracy", "validation"),
+        ("wrong_labels_memorised", "of the wrong labels memorised", "wrong_labels"),
     )
     shown = [
         f"{figures[key]:.2%} {words}" + (f" ({images(counts[among])})" if counts else "")

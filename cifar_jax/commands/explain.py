@@ -1,4 +1,4 @@
-"""`explain`: pictures of where the model looked."""
+"""`explain`: draw heat maps of the parts of a picture that decide its prediction."""
 
 import itertools
 import os
@@ -24,9 +24,9 @@ from cifar_jax.reports.wording import counted
 from cifar_jax.runs.folder import Run
 from cifar_jax.runs.outputs import Output, can_write
 
-MOST_IMAGES = 60  # a page of them; a folder may hold thousands
-SAMPLE = 12
-SIDE = 160  # of each picture drawn
+MAX_IMAGES = 60  # These fill a page, and a folder may hold thousands.
+SAMPLE_SIZE = 12
+SIDE = 160  # in pixels, of each picture on the page
 
 
 def explain(
@@ -39,10 +39,23 @@ def explain(
     data: str | None = None,
     network: str | type | None = None,
 ) -> dict[str, Any]:
-    """Draw where the model looked for the predicted class, or for `class_name`.
+    """Draw Grad-CAM and occlusion heat maps, and add them to the run's report.
 
-    With no paths, a sample of validation is explained. Returns the picture's path and each map's
-    peak. Raises `InputError` if `output` exists and `overwrite` is not set.
+    Args:
+        run: The run's folder.
+        paths: Pictures, folders or archives. By default, a sample of the validation split.
+        class_name: The class to explain. By default, each picture's predicted class.
+        output: The PNG to write. By default it is `figures/explain.png` in the run's folder.
+        overwrite: Whether `output` may replace an existing file.
+        data: A data source to take the sample from, in place of the run's own.
+        network: The code of the user's own network, if it is needed to load the model.
+
+    Returns:
+        The path of the `picture`, the `methods` used, and under `images` each one's class,
+        confidence and the peak of each heat map.
+
+    Raises:
+        InputError: If the model has no such class, or `output` exists and `overwrite` is not set.
     """
     folder = Run.open(run)
     page = Output.choose(output, _default_output(folder), overwrite)
@@ -52,21 +65,27 @@ def explain(
         raise InputError(f"the model has no class '{class_name}'; it has {', '.join(classes)}")
     rows, images = _read(classifier, paths) if paths else _sample(folder, classifier, data)
     passes = saliency.occlusion_passes(*classifier.image_shape[:2])
-    notice(f"explaining {counted(len(images), 'image')}, with {passes} passes each")
+    notice(f"explaining {counted(len(images), 'image')}, with {passes} forward passes each")
     if classifier.feature_gradients is None:
         notice("this network has no feature map, so there is no Grad-CAM: occlusion only")
 
     pictures = []
-    chances = classifier.probabilities(images)
-    for row, image, chance in zip(progress(rows, desc="explaining"), images, chances, strict=True):
-        target = int(chance.argmax()) if class_name is None else classes.index(class_name)
+    answers = zip(
+        progress(rows, desc="explaining"), images, classifier.probabilities(images), strict=True
+    )
+    for row, image, probabilities in answers:
+        target = int(probabilities.argmax()) if class_name is None else classes.index(class_name)
         maps = heat_maps(classifier, image, target)
         peaks = {method: _peak(heat) for method, heat in maps.items()}
-        row |= {"class": classes[target], "confidence": float(chance[target]), "peaks": peaks}
+        row |= {
+            "class": classes[target],
+            "confidence": float(probabilities[target]),
+            "peaks": peaks,
+        }
         overlays = [overlay(image, heat, SIDE) for heat in maps.values()]
         pictures.append([np.asarray(fitted(image, SIDE)), *overlays])
 
-    # A report is passed on, and should not say where on this machine the files were.
+    # Reports get shared, so this one gives the files' names without their folders.
     named = [row | {"path": Path(row["path"]).name} for row in rows] if paths else rows
     finding = Finding({"methods": list(maps), "images": named}, np.array(pictures))
     tiles = [(picture.image, picture.title) for picture in explanation_pictures(finding)]
@@ -77,7 +96,7 @@ def explain(
 
 
 def _default_output(run: Run) -> Path:
-    """In the run, unless that is read-only."""
+    """Return a path in the run's folder, or under `runs/explain/` if that folder is read-only."""
     inside = run.figures / "explain.png"
     return (
         inside if can_write(inside) else Path("runs", "explain", f"{run.root.resolve().name}.png")
@@ -85,6 +104,7 @@ def _default_output(run: Run) -> Path:
 
 
 def heat_maps(classifier: Classifier, image: np.ndarray, target: int) -> dict[str, np.ndarray]:
+    """Return one image's heat maps for the class `target`, by the name of their method."""
     maps = {}
     if classifier.feature_gradients is not None:
         pair = classifier.feature_gradients(jnp.float32(image[None]), jnp.array([target]))
@@ -93,7 +113,7 @@ def heat_maps(classifier: Classifier, image: np.ndarray, target: int) -> dict[st
 
 
 def _peak(heat: np.ndarray) -> dict[str, float] | None:
-    """The hottest place, as shares of the width and height from the top left."""
+    """Locate the maximum, in fractions of the width and height from the top left. None if blank."""
     y, x = (np.argwhere(heat == heat.max()).mean(axis=0) + 0.5) / heat.shape
     return {"x": round(float(x), 3), "y": round(float(y), 3)} if heat.any() else None
 
@@ -101,10 +121,10 @@ def _peak(heat: np.ndarray) -> dict[str, float] | None:
 def _read(
     classifier: Classifier, paths: Sequence[str | os.PathLike[str]]
 ) -> tuple[list[dict[str, Any]], np.ndarray]:
-    batches = read_pictures(paths, classifier.model.image_format, MOST_IMAGES)
+    batches = read_pictures(paths, classifier.model.image_format, MAX_IMAGES)
     (names, images), *more = itertools.islice(batches, 2)
     if more:
-        notice(f"only the first {MOST_IMAGES} pictures are explained")
+        notice(f"only the first {MAX_IMAGES} pictures are explained")
     return [{"path": name} for name in names], images
 
 
@@ -113,7 +133,7 @@ def _sample(
 ) -> tuple[list[dict[str, Any]], np.ndarray]:
     has_validation = "validation" in read_json(run.data)["splits"]
     split = load_split(run, classifier.model, "validation" if has_validation else "train", data)
-    split = split.take(np.random.default_rng(0).permutation(len(split))[:SAMPLE])
+    split = split.take(np.random.default_rng(0).permutation(len(split))[:SAMPLE_SIZE])
     rows = [
         {"path": str(name), "label": classifier.classes[label]}
         for name, label in zip(split.ids, split.labels, strict=True)

@@ -74,7 +74,7 @@ def _counts(split: Split, classes: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _samples(dataset: Dataset, seed: int) -> list[tuple[np.ndarray, str]]:
-    """A row of training images for each class; with many classes, one image of each."""
+    """Pick a row of training images for each class, or one image each if there are many classes."""
     train = dataset.splits["train"]
     each = COLUMNS if len(dataset.classes) <= MAX_CLASSES_SHOWN else 1
     shuffled = np.random.default_rng(seed).permutation(len(train))
@@ -87,7 +87,7 @@ def _samples(dataset: Dataset, seed: int) -> list[tuple[np.ndarray, str]]:
 
 
 def _augmented(train: Split, config: Config) -> list[tuple[np.ndarray, str]]:
-    """Rows that start with an image, and go on with what training would make of it."""
+    """Make rows that each show a training image, followed by augmented versions of it."""
     originals = train.images(np.linspace(0, len(train) - 1, AUGMENTED_ROWS).astype(int))
     repeated = np.tile(originals, (COLUMNS - 1, 1, 1, 1))
     changed = np.asarray(preview(repeated, config.augment, config.seed))

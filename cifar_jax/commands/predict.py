@@ -9,7 +9,7 @@ import numpy as np
 from cifar_jax.data.images.pictures import decoded_pictures
 from cifar_jax.inference.classifier import Classifier, Prediction
 
-BATCHES = 4  # decoded at a time
+BATCHES_AT_ONCE = 4  # Decoding only a few at a time keeps a large folder out of memory.
 
 
 class Answer(NamedTuple):
@@ -25,7 +25,7 @@ def predict(
 ) -> Iterator[Answer]:
     """Yield an answer for every picture, in order. An unreadable one does not stop the others."""
     pictures = decoded_pictures(paths, classifier.model.image_format)
-    while batch := list(itertools.islice(pictures, BATCHES * classifier.runner.batch_size)):
+    while batch := list(itertools.islice(pictures, BATCHES_AT_ONCE * classifier.runner.batch_size)):
         images = [picture.pixels for picture in batch if picture.pixels is not None]
         predictions = iter(classifier.predict(np.stack(images), top_k, threshold) if images else ())
         for name, pixels, problem in batch:

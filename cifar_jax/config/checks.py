@@ -1,4 +1,4 @@
-"""Refuse a bad config before any work starts."""
+"""Check a config, so that a mistake is reported before any work starts."""
 
 import copy
 import difflib
@@ -14,13 +14,17 @@ from cifar_jax.config.schema import GROUP_KEYS, KEYS, Key
 from cifar_jax.errors import InputError
 
 ALIASES = {"lr": "optimizer.learning_rate", "wd": "optimizer.weight_decay"}
-CLOSE = 0.75  # the least likeness, from 0 to 1, of a misspelt name to the one that was meant
+MIN_SIMILARITY = 0.75  # from 0 to 1; a key that is less like the misspelt one is not suggested
 LARGEST_FLOAT32 = 3.4e38
 
 
 @dataclass(frozen=True, repr=False)
 class Unconfirmed:
-    """Code that a data file names. It is imported only once the user has named it too."""
+    """A `model.name` from a JSON file that points to code, which the user has yet to allow.
+
+    Opening a data file must never run code. So `checked` refuses this value, and the user has to
+    set `model.name` again.
+    """
 
     name: str
 
@@ -31,7 +35,11 @@ class Unconfirmed:
 def flatten(
     config: Mapping[str, Any] | ConfigDict, prefix: str = "", whole_tables: bool = True
 ) -> dict[str, Any]:
-    """The values by dotted key. Tables such as `model.args` stay whole, unless told otherwise."""
+    """Return a nested config as a flat dictionary, with keys such as `train.epochs`.
+
+    A key whose value is a dictionary, such as `model.args`, is flattened only if `whole_tables` is
+    false.
+    """
     flat: dict[str, Any] = {}
     for name, value in config.items():
         path = f"{prefix}{name}"
@@ -50,7 +58,7 @@ def assign(config: ConfigDict, path: str, value: Any) -> None:
             config[parent] = ConfigDict(type_safe=False)
         config = config[parent]
     if name in config:
-        del config[name]  # or the value would be cast to the old one's type
+        del config[name]  # Otherwise ConfigDict would cast the value to the old one's type.
     config[name] = value
 
 
@@ -64,30 +72,34 @@ def _check_names(path: str, value: Any) -> None:
 
 
 def _is_close(name: str, known: str) -> bool:
-    """Whether `name` is a slip for `known`, or one of its words, as `batch` is of `batch_size`."""
-    return name in known.split("_") or _likeness(name, known) >= CLOSE
+    """Whether `name` is a typo of `known`, or one of its words, as `batch` is of `batch_size`."""
+    return name in known.split("_") or _similarity(name, known) >= MIN_SIMILARITY
 
 
-def _likeness(first: str, second: str) -> float:
+def _similarity(first: str, second: str) -> float:
     return difflib.SequenceMatcher(None, first.lower(), second.lower()).ratio()
 
 
 def require_known(path: str, keys: Mapping[str, Key] = KEYS, prefix: str = "") -> Key:
-    """The key at `path`. Raises InputError if there is none, with a suggestion if one is close."""
+    """Return the key at `path`, or raise an InputError that suggests the nearest one."""
     if path in keys:
         return keys[path]
     name = path.rpartition(".")[2]
-    # Last names alone are compared: a shared group would make any two keys look alike.
+    # Compare only the part after the last dot: a shared prefix makes any two keys look alike.
     last_names = {known: known.rpartition(".")[2] for known in keys}
     same = [known for known in keys if last_names[known] == name or known == ALIASES.get(name)]
     near = same or [known for known in keys if _is_close(name, last_names[known])]
-    near.sort(key=lambda known: -_likeness(path, known))
+    near.sort(key=lambda known: -_similarity(path, known))
     advice = f"did you mean {prefix}{near[0]}?" if near else "docs/config.md lists them all"
     raise InputError(f"unknown config key {prefix}{path}; {advice}")
 
 
 def checked(config: ConfigDict) -> ConfigDict:
-    """A private copy of `config`, which is known to be complete and valid."""
+    """Return a validated copy of `config`, with any NumPy values converted to Python's own.
+
+    Raises InputError if a key is unknown or missing, a value is not allowed, or two values
+    conflict.
+    """
     if not isinstance(config, ConfigDict):
         raise InputError(f"expected a config from get_config(), not {type(config).__name__}")
     config = copy.deepcopy(config)
@@ -123,7 +135,8 @@ def checked(config: ConfigDict) -> ConfigDict:
     epochs, scheduled = config.train.epochs, config.optimizer.schedule_epochs
     if scheduled and (epochs == "auto" or scheduled < epochs):
         raise InputError(
-            "optimizer.schedule_epochs needs a number for train.epochs, and no larger one"
+            f"train.epochs is {epochs}; it must be a number no larger than "
+            f"optimizer.schedule_epochs, which is {scheduled}"
         )
     return config
 

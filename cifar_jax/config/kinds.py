@@ -1,6 +1,6 @@
 """The kinds of value that a config key can accept, each with a test and a description.
 
-One definition serves three readers: the checks, the parser of overrides, and docs/config.md.
+The checks, the parser of overrides and docs/config.md all use these same definitions.
 """
 
 import math
@@ -34,11 +34,13 @@ def number(
 
 
 def whole(low: int = 0, high: int = 2 * 10**9) -> Kind:
+    """Any whole number from `low` to `high`, both included."""
     words = f"a whole number from {low} to {'2 billion' if high == 2 * 10**9 else high}"
     return Kind(words, lambda value: type(value) is int and low <= value <= high)
 
 
 def one_of(*choices: Any) -> Kind:
+    """One of `choices`, with the same type: 1 does not count as True."""
     return Kind(
         "one of " + ", ".join(map(str, choices)),
         lambda value: any(value == choice and type(value) is type(choice) for choice in choices),
@@ -46,6 +48,8 @@ def one_of(*choices: Any) -> Kind:
 
 
 def several(kind: Kind, count: int | None = None) -> Kind:
+    """A non-empty list or tuple of values of `kind`; exactly `count` of them, if that is given."""
+
     def accepts(values: Any) -> bool:
         if not isinstance(values, tuple | list) or not values or count not in (None, len(values)):
             return False
@@ -55,11 +59,13 @@ def several(kind: Kind, count: int | None = None) -> Kind:
 
 
 def either(*kinds: Kind) -> Kind:
+    """A value of any of the `kinds`."""
     words = ", or ".join(kind.words for kind in kinds)
     return Kind(words, lambda value: any(kind.accepts(value) for kind in kinds))
 
 
 def optional(kind: Kind) -> Kind:
+    """A value of `kind`, or None."""
     return either(kind, Kind("None", lambda value: value is None))
 
 

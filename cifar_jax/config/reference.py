@@ -1,4 +1,4 @@
-"""Write docs/config.md from the keys themselves: `make docs`."""
+"""Print docs/config.md, the reference of the config keys. `make docs` runs this module."""
 
 import itertools
 import sys
@@ -22,6 +22,7 @@ optimiser's own.
 
 
 def page() -> str:
+    """Return the text of docs/config.md, with a table for each section of the config."""
     parts = [INTRODUCTION]
     for group, keys in itertools.groupby(KEYS.items(), lambda item: item[0].rpartition(".")[0]):
         parts += [f"## {group or 'The run'}\n", _table(keys)]

@@ -20,19 +20,38 @@ RECIPES = _INSTALLED if _INSTALLED.is_dir() else Path(__file__).parents[2] / "co
 
 
 def recipe_names() -> list[str]:
+    """Return the names of the built-in recipes, in alphabetical order."""
     return sorted(path.stem for path in RECIPES.glob("*.py"))
 
 
 def default_config() -> ConfigDict:
-    """Every key at its default: what a recipe starts from."""
-    config = ConfigDict(type_safe=False)  # the keys' own kinds are stricter, and say more
+    """Return a config with every key at its default. Recipes start from this."""
+    config = ConfigDict(type_safe=False)  # `checked` is stricter, and has clearer errors.
     for path, key in KEYS.items():
         assign(config, path, copy.deepcopy(key.default))
     return config
 
 
 def get_config(name: str | os.PathLike[str]) -> ConfigDict:
-    """A recipe by name, a Python file with a `get_config()`, or a run's config.json."""
+    """Return the settings of a recipe or a config file, for you to change and pass to `train`.
+
+    Args:
+        name: A recipe's name, such as `"quickstart"`; or the path of a Python file that defines
+            `get_config()`, which is run; or the path of a JSON file, such as a run's `config.json`.
+
+    Returns:
+        A new `ConfigDict` with every key. Those that the file leaves out have their defaults.
+        Values are checked only when the config is used.
+
+    Raises:
+        InputError: If there is no such recipe or file, or the file fails or sets an unknown key.
+
+    Example:
+        >>> config = cifar_jax.get_config("quickstart")
+        >>> config.data.source, config.train.epochs
+        ('digits', 20)
+        >>> config.train.epochs = 5
+    """
     path = RECIPES / f"{name}.py" if name in recipe_names() else Path(name).expanduser()
     if path.suffix not in (".py", ".json") or not path.is_file():
         raise InputError(
@@ -48,7 +67,7 @@ def get_config(name: str | os.PathLike[str]) -> ConfigDict:
         assign(config, key, value)
     if path.suffix == ".json" and ":" in str(config.model.name):
         config.model.name = Unconfirmed(config.model.name)
-    # A variant inherits its base's name, which would file its runs under the base.
+    # A config built on a recipe inherits its name. Name it, and so its runs, after its own file.
     if config.name in (KEYS["name"].default, *(recipe_names() if path.suffix == ".py" else ())):
         config.name = re.sub(r"\W", "_", path.stem)
     return config

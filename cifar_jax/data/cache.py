@@ -1,4 +1,4 @@
-"""Folders in the cache: made whole or not at all, checked before use, and one version of each."""
+"""Folders in the cache. Each is created atomically, and verified by a checksum before use."""
 
 import os
 import shutil
@@ -15,24 +15,25 @@ from cifar_jax.files import cache_dir
 CHECKSUM = ".checksum"
 BLOCK_BYTES = 1 << 20
 # Every byte of a folder is checked, except in an unpacked archive. That may hold many gigabytes of
-# photos which are never read again, so only each file's time, size and first page are.
+# photos that are never read again, so only each file's time, size and first bytes are checked.
 CHECKED_BYTES = {"unpacked": 4096}
 
 
 def cached_dir(kind: str, subject: str, version: str, make: Callable[[Path], None]) -> Path:
-    """The folder that `make` filled for this version of `subject`, filling it now if need be.
+    """Return the cached folder for this version of `subject`, and create it if it is missing.
 
-    A folder that has changed since, as through a cleaner or a power cut, is made again. Raises
-    `CifarJaxError` if the cache cannot be written.
+    `kind` names the part of the cache, and `make` fills the empty folder that it is given. A new
+    version replaces the old one. A folder that has been damaged, for instance by a cleaning tool or
+    a power cut, is made again. Raises CifarJaxError if the cache cannot be written.
     """
     home = cache_dir().absolute() / kind / xxhash.xxh3_64_hexdigest(os.fsencode(subject))
     folder, limit = home / version, CHECKED_BYTES.get(kind)
-    if _is_whole(folder, limit):
+    if _is_intact(folder, limit):
         return folder
     try:
         home.mkdir(parents=True, exist_ok=True)
-        with _one_at_a_time(home):
-            if not _is_whole(folder, limit):
+        with _locked(home):
+            if not _is_intact(folder, limit):
                 _replace(folder, make, limit)
     except OSError as error:
         raise CifarJaxError(
@@ -43,10 +44,10 @@ def cached_dir(kind: str, subject: str, version: str, make: Callable[[Path], Non
 
 
 @contextmanager
-def _one_at_a_time(home: Path) -> Iterator[None]:
-    """Runs that start together share the work, on any file system that has locks."""
+def _locked(home: Path) -> Iterator[None]:
+    """Hold a file lock, so that of several runs that start together only one does the work."""
     with ExitStack() as stack:
-        with suppress(OSError):  # If the folder cannot be written at all, that shows next.
+        with suppress(OSError):  # Go on without a lock. An unwritable folder will fail later.
             stack.enter_context(FileLock(home.with_suffix(".lock")))
         yield
 
@@ -64,7 +65,7 @@ def _replace(folder: Path, make: Callable[[Path], None], limit: int | None) -> N
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _is_whole(folder: Path, limit: int | None) -> bool:
+def _is_intact(folder: Path, limit: int | None) -> bool:
     try:
         return (folder / CHECKSUM).read_bytes() == _checksum(folder, limit)
     except OSError:

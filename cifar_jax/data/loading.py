@@ -10,11 +10,10 @@ import numpy as np
 
 from cifar_jax.config import DataConfig
 from cifar_jax.console import notice
-from cifar_jax.data.classes import numbered, training_classes
 from cifar_jax.data.dataset import SPLIT_NAMES, Dataset, Split
 from cifar_jax.data.images.decoded import Decoded, choose_format, decoded_parts, report_skipped
 from cifar_jax.data.images.decoding import ImageFormat
-from cifar_jax.data.relabelling import file_digest, labels_from, noisy
+from cifar_jax.data.labels import file_digest, labels_from, noisy, numbered, training_classes
 from cifar_jax.data.sources.opening import open_source
 from cifar_jax.data.sources.source import UNSPLIT, Source, some
 from cifar_jax.data.splits import cuts

@@ -1,4 +1,4 @@
-"""The configs that a sweep tries."""
+"""The search space of a sweep, and the configs that it expands to."""
 
 import copy
 import itertools
@@ -16,23 +16,36 @@ from cifar_jax.errors import InputError
 
 Changes = Mapping[str, Any]  # values by dotted key
 RANGES = ("uniform", "log", "int")
-MOST_TRIALS = 10_000
+MAX_TRIALS = 10_000
 
 
 @dataclass(frozen=True)
 class Space:
-    """Every step and variant, at every point of the grid, for every draw, fold and seed."""
+    """What a sweep varies. It tries every combination of these.
+
+    Attributes:
+        grid: For each dotted key, the values to try.
+        random: For each dotted key, a list to draw from, or a range such as `log:LOW:HIGH`.
+        draws: How many times the `random` values are drawn.
+        steps: Named changes, each applied on top of the steps before it.
+        variants: Named changes, each applied alone on top of the last step.
+        seeds: How many seeds each setting is trained with.
+        folds: The number of cross-validation folds, if any.
+    """
 
     grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    random: Mapping[str, Any] = field(default_factory=dict)  # a list, or text as `log:LOW:HIGH`
+    random: Mapping[str, Any] = field(default_factory=dict)
     draws: int = 10
-    steps: Mapping[str, Changes] = field(default_factory=dict)  # each on top of the one before
-    variants: Mapping[str, Changes] = field(default_factory=dict)  # each on top of the last step
+    steps: Mapping[str, Changes] = field(default_factory=dict)
+    variants: Mapping[str, Changes] = field(default_factory=dict)
     seeds: int = 1
     folds: int | None = None
 
     def configs(self, base: ConfigDict) -> list[ConfigDict]:
-        """All checked. Those that can share data and compiled code come together."""
+        """Return a checked config for each trial. Raises InputError if one or the space is wrong.
+
+        Trials that can share their data and compiled code are next to each other.
+        """
         self._check()
         points = itertools.product(itertools.product(*self.grid.values()), self._drawn(base.seed))
         changes = (dict(zip(self.grid, point, strict=True)) | drawn for point, drawn in points)
@@ -63,10 +76,11 @@ class Space:
             raise InputError(f"{min(twice)} is swept twice; name it in one place only")
         trials = math.prod(map(len, self.grid.values())) * (self.draws if self.random else 1)
         trials *= (1 + len(named)) * self.seeds * (self.folds or 1)
-        if trials > MOST_TRIALS:
-            raise InputError(f"that makes {trials:,} trials; a sweep takes at most {MOST_TRIALS:,}")
+        if trials > MAX_TRIALS:
+            raise InputError(f"that makes {trials:,} trials; a sweep takes at most {MAX_TRIALS:,}")
 
     def _named(self, config: ConfigDict) -> Iterator[ConfigDict]:
+        """Yield the config itself, then each step and each variant of it."""
         yield config
         for name, changes in self.steps.items():
             yield (config := _changed(config, {"name": name, **changes}))
@@ -74,7 +88,7 @@ class Space:
             yield _changed(config, {"name": name, **changes})
 
     def _drawn(self, seed: int) -> list[dict[str, Any]]:
-        """Each value has a generator of its own, so more draws or keys leave the others alone."""
+        """Draw each value from its own generator, so that more draws or keys change no others."""
         return [
             {
                 key: _draw(key, source, random.Random(f"{seed} {number} {key}").random())
@@ -95,24 +109,24 @@ def _changed(config: ConfigDict, changes: Changes) -> ConfigDict:
     return config
 
 
-def _draw(key: str, source: Any, share: float) -> Any:
-    """The value that lies this `share` of the way through the source."""
+def _draw(key: str, source: Any, quantile: float) -> Any:
+    """Return the value at this quantile, from 0 to 1, of a list or a range."""
     if not isinstance(source, str) and hasattr(source, "__len__") and len(source):
-        return source[int(share * len(source))]
+        return source[int(quantile * len(source))]
     try:
         kind, *ends = str(source).split(":")
         low, high = map(int if kind == "int" else float, ends)
         if kind not in RANGES or not -math.inf < low < high < math.inf:
             raise ValueError(source)
         if kind == "int":
-            return low + int(share * (high - low + 1))
+            return low + int(quantile * (high - low + 1))
         if kind == "log":
-            value = math.exp(math.log(low) + share * math.log(high / low))
+            value = math.exp(math.log(low) + quantile * math.log(high / low))
         else:
-            value = low + share * (high - low)
+            value = low + quantile * (high - low)
     except ValueError:
         raise InputError(
             f"cannot draw {key} from '{source}'; give values to choose from, uniform:LOW:HIGH, "
             "int:LOW:HIGH, or log:LOW:HIGH with LOW above 0"
         ) from None
-    return min(max(float(f"{value:.4g}"), low), high)  # short enough to type again
+    return min(max(float(f"{value:.4g}"), low), high)  # Four digits are easy to type again.

@@ -79,7 +79,8 @@ def _check_arguments(family: type, fields: dict[str, Any], args: dict[str, Any])
         if key not in fields:
             raise InputError(
                 f"{family.__name__} has no argument '{key}', which model.args or model.dropout "
-                f"sets; it takes {', '.join(fields) or 'none'}"
+                f"sets; it takes {', '.join(fields) or 'none'}. If model.args still holds the "
+                "recipe's arguments for another network, clear it: config.model.args = {}"
             )
         if family in BUILT_IN.values():
             kind = KINDS.get(fields[key]) or one_of(*typing.get_args(fields[key]))

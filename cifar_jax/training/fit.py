@@ -7,8 +7,7 @@ import numpy as np
 from cifar_jax.analysis.calibration import fit_temperature
 from cifar_jax.config import Config
 from cifar_jax.console import notice
-from cifar_jax.data.dataset import Split
-from cifar_jax.data.normalization import pixel_statistics
+from cifar_jax.data.dataset import Split, pixel_statistics
 from cifar_jax.data.splits.seen import TrainedOn
 from cifar_jax.devices import hosts
 from cifar_jax.errors import CifarJaxError

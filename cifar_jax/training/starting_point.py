@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.console import notice
-from cifar_jax.data.normalization import IMAGENET
+from cifar_jax.data.dataset import IMAGENET
 from cifar_jax.data.splits.seen import TrainedOn
 from cifar_jax.errors import InputError
 from cifar_jax.inference.forward import first_misfit, variables_of, weights_of

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import cifar_jax
-from cifar_jax.cli import main
+from cifar_jax.cli import COMMANDS, main
 from cifar_jax.config import apply_overrides, checked, recipe_names, reference
 from cifar_jax.devices import compiling
 from cifar_jax.files import csv_text
@@ -127,6 +127,27 @@ def test_help_and_config_errors_never_import_jax():
         "assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_ends_with_an_example_that_parses(name, capsys, monkeypatch, tiny_run):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    program, *words = capsys.readouterr().out.splitlines()[-1].split()
+    assert (program, words[0]) == ("cifar-jax", name)
+    calls = []
+    monkeypatch.setattr(f"cifar_jax.cli.{COMMANDS[name].module}.run_{name}", calls.append)
+    assert main([str(tiny_run.workdir) if word == "runs/digits" else word for word in words]) == 0
+    assert len(calls) == 1
+
+
+def test_another_network_in_python_is_told_to_clear_the_recipes_arguments():
+    config = cifar_jax.get_config("quickstart")
+    config.model.name = "ioc"
+    with pytest.raises(cifar_jax.InputError, match=r"the recipe's.*config\.model\.args = \{\}"):
+        cifar_jax.summary(config)
+    config.model.args = {}
+    assert cifar_jax.summary(config)["depth"] == 0
 
 
 def test_predict_in_each_format(tiny_run, blobs, tmp_path, capsys, monkeypatch):

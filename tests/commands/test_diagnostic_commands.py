@@ -202,17 +202,17 @@ def test_no_image_is_scored_by_a_model_that_trained_on_it(tmp_path, monkeypatch,
         return SimpleNamespace(classifier=SimpleNamespace(split_logits=split_logits))
 
     monkeypatch.setattr(cross_validation, "fit", spying_fit)
-    chances = cross_validation.cross_validated(dataset, folds)
+    probabilities = cross_validation.cross_validated(dataset, folds)
     assert sorted(scored) == sorted(dataset.splits["train"].ids)
-    assert np.array_equal(chances.argmax(axis=1), np.arange(250) % 3)
+    assert np.array_equal(probabilities.argmax(axis=1), np.arange(250) % 3)
 
 
-def test_a_stand_in_whose_first_weights_know_the_images_is_refused(shortcut, tmp_path):
+def test_a_proxy_model_whose_first_weights_know_the_images_is_refused(shortcut, tmp_path):
     stored = json.loads(Path(shortcut, "config.json").read_text())
     stored["model"]["init_from"] = os.fspath(shortcut)
     (tmp_path / "knowing.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match="trained on these images"):
-        audit(shortcut, stand_in=str(tmp_path / "knowing.json"))
+        audit(shortcut, proxy_model=str(tmp_path / "knowing.json"))
 
 
 @pytest.mark.parametrize(

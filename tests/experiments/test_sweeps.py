@@ -202,7 +202,7 @@ def test_the_gates_decide_the_exit_status(tiny_run, capsys):
     words = [f"--config.grade.{key}={value}" for key, value in limits.items()]
     assert tiny_run.metrics["parameters"] == 627 and main(["grade", run, *words]) == 0
     assert main(["grade", run, *words, "--config.grade.max_parameters=626"]) == 1
-    assert "misses its gate for parameters" in capsys.readouterr().err
+    assert "does not meet the requirement for parameters" in capsys.readouterr().err
     assert main(["grade", run, "--config=deep", "--format=json"]) == 1
     result = json.loads(capsys.readouterr().out)
     assert [gate["passed"] for gate in result["gates"]] == [False, True, False]

@@ -1,7 +1,8 @@
 """RandAugment: Cubuk et al., 2020, arXiv:1909.13719. Pixels run from 0 to 255.
 
-Each image draws its own operation, so a batch computes them all and selects. The five geometric
-ones are a single warp with different matrices.
+Each image draws its own operation. Under `jax.vmap` the images cannot take different branches, so
+every operation is computed and one result is selected. The five geometric operations share a single
+warp, with different matrices.
 """
 
 import math
@@ -9,13 +10,14 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from cifar_jax.data.augment.images import Draw, Image, below, blend, grey
+from cifar_jax.data.augment.images import Draw, Image, blend, grey, random_index
 
-STRONGEST = 30
+MAX_MAGNITUDE = 30
 
 
 def randaugment(image: Image, draw: Draw, magnitude: int) -> Image:
-    strength = magnitude / STRONGEST
+    """Apply one of 14 operations, chosen at random, at a `magnitude` from 0 to 30."""
+    strength = magnitude / MAX_MAGNITUDE
     level = jnp.where(draw() < 0.5, strength, -strength)
     factor = 1 + 0.9 * level
     recoloured = [
@@ -31,6 +33,7 @@ def randaugment(image: Image, draw: Draw, magnitude: int) -> Image:
     ]
     height, width, _ = image.shape
     cos, sin = (f(math.radians(30) * level) for f in (jnp.cos, jnp.sin))
+    # A rotation, two shears and two translations.
     warps = jnp.array(
         [
             [[cos, -sin, 0], [sin, cos, 0]],
@@ -40,13 +43,13 @@ def randaugment(image: Image, draw: Draw, magnitude: int) -> Image:
             [[1, 0, 0], [0, 1, 0.45 * level * width]],
         ]
     )
-    choice = below(draw, len(recoloured) + len(warps))
+    choice = random_index(draw, len(recoloured) + len(warps))
     moved = warped(image, warps[jnp.maximum(choice - len(recoloured), 0)])
     return lax.select_n(jnp.minimum(choice, len(recoloured)), *recoloured, moved)
 
 
 def warped(image: Image, matrix: Array) -> Image:
-    """Each pixel takes the nearest to where the 2 x 3 matrix sends it, about the centre."""
+    """Apply a 2 x 3 affine matrix about the image's centre, with nearest-neighbour sampling."""
     height, width, _ = image.shape
     centre = ((height - 1) / 2, (width - 1) / 2)
     y, x = jnp.arange(height)[:, None] - centre[0], jnp.arange(width) - centre[1]
@@ -68,6 +71,7 @@ def smoothed(image: Image) -> Image:
 
 
 def posterized(image: Image, bits: int) -> Image:
+    """Keep only the highest `bits` bits of each value."""
     return jnp.floor(image / 2 ** (8 - bits)) * 2 ** (8 - bits)
 
 

@@ -7,8 +7,7 @@ from cifar_jax.config import default_config
 from cifar_jax.data import pipeline
 from cifar_jax.data.augment import alternating_flips, augment, mix
 from cifar_jax.data.augment import rand_augment as rand
-from cifar_jax.data.dataset import Split
-from cifar_jax.data.normalization import pixel_statistics
+from cifar_jax.data.dataset import Split, pixel_statistics
 
 KEY = jax.random.key(0)
 IMAGE = np.random.default_rng(0).integers(20, 200, (24, 20, 3), dtype=np.uint8)

@@ -1,4 +1,4 @@
-"""Other labels for the training split: from a file, or redrawn at random."""
+"""Labels: find the classes, number them, and replace labels from a file or with random noise."""
 
 import hashlib
 import zipfile
@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from cifar_jax.console import notice
-from cifar_jax.data.classes import numbered
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.sources.source import some
+from cifar_jax.data.sources.source import natural_order, some
 from cifar_jax.data.sources.table_columns import LABEL_HEADINGS
 from cifar_jax.data.sources.table_formats import TABLE_SUFFIXES
 from cifar_jax.data.sources.table_rows import FILE_HEADINGS, read_table
@@ -18,9 +17,49 @@ from cifar_jax.errors import InputError
 from cifar_jax.files import from_csv
 
 
+def training_classes(
+    labels: np.ndarray, listed: Sequence[str] | None, name: str
+) -> tuple[str, ...]:
+    """Return the class names: those `listed` by the source, or else the sorted training labels.
+
+    Raises InputError, which names the source as `name`, if there is only one class or a numeric
+    label is far out of range.
+    """
+    values, counts = np.unique(labels, return_counts=True)
+    found = values.tolist()
+    if len(found) < 2:
+        raise InputError(
+            f"{name} has only one class to train on, {some(found)}; a classifier needs two or more"
+        )
+    if labels.dtype.kind in "iu" and found[-1] >= 2 * len(found):
+        raise InputError(
+            f"the label {found[-1]} in {name} is out of range, as there are only {len(found)} "
+            "different labels; correct it, or number the classes from 0"
+        )
+    if 0 < (counts == 1).sum() < len(found):
+        notice(f"the class {some(values[counts == 1])} has only one image; is it a mistake?")
+    return tuple(listed or natural_order(map(str, found)))
+
+
+def numbered(labels: np.ndarray, classes: Sequence[str], where: str, owner: str) -> np.ndarray:
+    """Convert class names to int32 indices into `classes`.
+
+    Raises InputError for a label that is not among them. Its message says `where` the labels are
+    from, and names the `owner` of the classes.
+    """
+    found, inverse = np.unique(labels, return_inverse=True)
+    names, indices = [str(name) for name in found], {name: i for i, name in enumerate(classes)}
+    if unknown := [name for name in names if name not in indices]:
+        raise InputError(
+            f"{where} has the class {some(unknown)}, which is not among {owner} classes "
+            f"({some(classes)}); correct the label or remove those images"
+        )
+    return np.array([indices[name] for name in names], np.int32)[inverse]
+
+
 def noisy(labels: np.ndarray, classes: int, share: float, seed: int) -> np.ndarray:
-    """`share` of the labels redrawn over all classes; some draw the class they had."""
-    random = np.random.RandomState(seed)  # unlike Generator's, its streams never change
+    """Redraw a `share` of the labels uniformly from all classes. Some draw the class they had."""
+    random = np.random.RandomState(seed)  # Unlike Generator, it draws alike in every NumPy version.
     chosen = random.permutation(len(labels))[: round(share * len(labels))]
     labels = labels.copy()
     labels[chosen] = random.randint(classes, size=len(chosen), dtype=np.int32)
@@ -28,7 +67,11 @@ def noisy(labels: np.ndarray, classes: int, share: float, seed: int) -> np.ndarr
 
 
 def labels_from(name: str, train: Split, ids: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """The labels that a file gives to `train`, which is cut from the images that have `ids`."""
+    """Return the labels of `train` according to the file `name`, as in `data.label_file`.
+
+    `ids` lists all the images from which `train` was cut. An image that a table leaves out keeps
+    its label. Raises InputError if the file cannot be read or does not fit the images.
+    """
     path, array = _path_and_array(name)
     if path.suffix.lower().removeprefix(".") in TABLE_SUFFIXES:
         given = _from_table(path, ids)
@@ -42,6 +85,7 @@ def labels_from(name: str, train: Split, ids: np.ndarray, classes: Sequence[str]
 
 
 def file_digest(name: str) -> str:
+    """Return the SHA-256 of a `data.label_file`. Raises InputError if it does not exist."""
     return hashlib.sha256(_path_and_array(name)[0].read_bytes()).hexdigest()
 
 
@@ -54,7 +98,7 @@ def _path_and_array(name: str) -> tuple[Path, str | None]:
 
 
 def _named(labels: np.ndarray, classes: Sequence[str]) -> np.ndarray:
-    """Numbers are places among the classes, unless the classes themselves are numbers."""
+    """Convert class indices to names, unless the class names are themselves numbers."""
     if labels.dtype.kind not in "iu" or any(name.isdecimal() for name in classes):
         return labels
     return np.array([classes[n] if 0 <= n < len(classes) else str(n) for n in labels.tolist()])

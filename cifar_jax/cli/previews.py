@@ -1,4 +1,4 @@
-"""`cifar-jax inspect SOURCE`."""
+"""The commands to use before training: `inspect` shows the data, and `summary` the network."""
 
 import argparse
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from cifar_jax.cli.arguments import add_config, add_format, add_overwrite, print_json, print_table
 from cifar_jax.console import printable
 from cifar_jax.errors import InputError
+from cifar_jax.reports.wording import LAYER_COLUMNS, layer_cells, shape
 
 FINDINGS = {
     "duplicates": "Duplicates (images that repeat one in their own split)",
@@ -15,20 +16,24 @@ FINDINGS = {
 }
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="anything that data.source takes")
+def inspect_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a folder, archive, table or array file of labelled images, or a name such as cifar10",
+    )
     parser.add_argument(
         "--output",
         type=Path,
         metavar="PNG",
-        help="where the contact sheet goes (default: under runs/inspect/)",
+        help="where to write the contact sheet, a grid of samples (default: under runs/inspect/)",
     )
     add_overwrite(parser)
     add_config(parser, default="scratch")
     add_format(parser)
 
 
-def run(args: argparse.Namespace) -> None:
+def run_inspect(args: argparse.Namespace) -> None:
     if not args.source:
         raise InputError("SOURCE is empty; give a path or a data set's name")
 
@@ -36,25 +41,24 @@ def run(args: argparse.Namespace) -> None:
 
     args.config.data.source = args.source
     found = inspect(args.config, args.output, overwrite=args.overwrite)
-    (print_json if args.format == "json" else _print_text)(found)
+    (print_json if args.format == "json" else _print_data_set)(found)
 
 
-def _print_text(found: dict[str, Any]) -> None:
+def _print_data_set(found: dict[str, Any]) -> None:
     splits = found["splits"].values()
     rows = [[name, *(split["classes"][name] for split in splits)] for name in found["classes"]]
     print_table([["class", *found["splits"]], *rows, ["total", *(s["count"] for s in splits)]])
 
     shape = " x ".join(map(str, found["image_shape"]))
-    lines = ["", f"Images: {shape}; other shapes are fitted by {found['resize']}"]
-    flips = (
-        "on (a flipped picture seems to keep its class)",
-        "off (a flip seems to change it)",
-    )
-    lines += [f"Horizontal flips: {flips[not found['mirror_is_safe']]}"]
+    lines = ["", f"Images: {shape}; pictures of other shapes are resized by {found['resize']}"]
+    if found["mirror_is_safe"]:
+        lines += ["Horizontal flips: on (a flipped picture seems to keep its class)"]
+    else:
+        lines += ["Horizontal flips: off (a flipped picture seems to change its class)"]
     groups = found["groups"]
     lines += [f"Images that share a group: {groups['grouped']:,}"]
     lines += [f"  by {evidence}" for evidence in groups["evidence"]]
-    lines += [f"Skipped: {len(found['skipped']):,}"]
+    lines += [f"Skipped files: {len(found['skipped']):,}"]
     lines += [f"  {item['path']}: {item['reason']}" for item in found["skipped"]]
     for kind, title in FINDINGS.items():
         count, examples = found[kind]["count"], found[kind]["examples"]
@@ -66,3 +70,22 @@ def _print_text(found: dict[str, Any]) -> None:
     lines += [f"warning: {caveat}" for caveat in found["caveats"]]
     lines += [f"Contact sheet: {found['contact_sheet']}"]
     print("\n".join(map(printable, lines)))
+
+
+def summary_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config(parser)
+    add_format(parser)
+
+
+def run_summary(args: argparse.Namespace) -> None:
+    from cifar_jax.commands.summary import summary
+
+    facts = summary(args.config)
+    if args.format == "json":
+        print_json(facts)
+        return
+    first = ["input", "", shape(facts["image_shape"]), "", ""]
+    total = layer_cells(facts | {"name": "total", "kind": "", "shape": []})
+    print_table([LAYER_COLUMNS, first, *map(layer_cells, facts["layers"]), total], text_columns=2)
+    print(f"\ndepth: {facts['depth']} convolutions on the longest path")
+    print(f"residual share: {facts['residual_share']:.0%} of the convolutions")
