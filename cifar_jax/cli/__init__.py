@@ -35,7 +35,7 @@ COMMANDS = {
     "train": Command(
         "train",
         "Train a model, test it once and write a report. Run it again to resume.",
-        "--config=quickstart --config.train.epochs=5 --workdir=runs/digits",
+        "--config=quickstart --workdir=runs/digits",
     ),
     "predict": Command(
         "predict",

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 from cifar_jax.cli.arguments import (
@@ -149,9 +150,9 @@ def run_audit(args: argparse.Namespace) -> None:
     from cifar_jax.commands.audit import audit
 
     rows = audit(args.run, args.split, args.folds, args.proxy_model, args.data, args.network)
-    cells = [[row["id"], row["label"], row["suggestion"], f"{row['score']:.6f}"] for row in rows]
+    cells = [[row.id, row.label, row.suggestion, f"{row.score:.6f}"] for row in rows]
     if args.format == "json":
-        print_json(rows)
+        print_json([asdict(row) for row in rows])
     elif args.format == "csv":
         sys.stdout.write(csv_text(AUDIT_COLUMNS, cells))
     else:

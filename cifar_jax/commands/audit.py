@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
@@ -23,6 +23,16 @@ from cifar_jax.runs.folder import Run
 FOLDS = 2
 
 
+@dataclass(frozen=True)
+class JudgedLabel:
+    """One image's label, beside the opinion of a model that did not train on it."""
+
+    id: str
+    label: str
+    suggestion: str  # the class that the model predicts
+    score: float  # from 0 to 1; the higher, the more likely the label is wrong
+
+
 def audit(
     run: str | os.PathLike[str],
     split: str = "train",
@@ -30,7 +40,7 @@ def audit(
     proxy_model: str | None = None,
     data: str | None = None,
     network: str | type | None = None,
-) -> list[dict[str, Any]]:
+) -> list[JudgedLabel]:
     """Rank a split's labels, and add the most doubtful to the run's report.
 
     A model may have memorised its training labels, so it cannot judge them. They are judged by
@@ -45,7 +55,7 @@ def audit(
         network: The code of the user's own network, if it is needed to load the model.
 
     Returns:
-        For each image its `id`, `label`, `suggestion` and `score`, the most doubtful first.
+        A row for each image, the most doubtful first.
 
     Raises:
         InputError: If the run or its data cannot be read, or an option does not suit the split.
@@ -68,7 +78,7 @@ def audit(
         images, probabilities = _judged_by_own_model(classifier, images, split)
 
     order, rows = ranked(images, probabilities, classifier.classes)
-    suspects = [row for row in rows[:GALLERY] if row["suggestion"] != row["label"]]
+    suspects = [asdict(row) for row in rows[:GALLERY] if row.suggestion != row.label]
     result = {
         "split": split,
         "count": len(rows),
@@ -82,17 +92,17 @@ def audit(
 
 def ranked(
     split: Split, probabilities: np.ndarray, classes: Sequence[str]
-) -> tuple[np.ndarray, list[dict[str, Any]]]:
+) -> tuple[np.ndarray, list[JudgedLabel]]:
     """Return the images' indices from the most to the least doubtful, and a row for each."""
     scores = doubt(probabilities, split.labels)
     order = np.argsort(-scores, kind="stable")
     return order, [
-        {
-            "id": str(split.ids[index]),
-            "label": classes[split.labels[index]],
-            "suggestion": classes[probabilities[index].argmax()],
-            "score": round(float(scores[index]), 6),
-        }
+        JudgedLabel(
+            id=str(split.ids[index]),
+            label=classes[split.labels[index]],
+            suggestion=classes[probabilities[index].argmax()],
+            score=round(float(scores[index]), 6),
+        )
         for index in order
     ]
 

@@ -179,9 +179,9 @@ def test_audit_finds_planted_noise_in_the_training_split(tmp_path):
     truth = dict(zip(true.ids, map(str, true.labels), strict=True))
     config.data.label_noise = 0.1
     rows = audit(cifar_jax.train(config, tmp_path))
-    assert sorted(row["id"] for row in rows) == sorted(truth)
-    assert np.mean([row["suggestion"] == truth[row["id"]] for row in rows[:100]]) >= 0.9
-    assert np.mean([row["label"] != truth[row["id"]] for row in rows[:100]]) >= 0.9
+    assert sorted(row.id for row in rows) == sorted(truth)
+    assert np.mean([row.suggestion == truth[row.id] for row in rows[:100]]) >= 0.9
+    assert np.mean([row.label != truth[row.id] for row in rows[:100]]) >= 0.9
 
 
 @pytest.mark.parametrize("folds", [2, 5])
