@@ -23,7 +23,9 @@ def grade(run: str | os.PathLike[str], config: ConfigDict | None = None) -> dict
     own.model.name = str(own.model.name)  # no code will be imported
     config = checked(own if config is None else config)
     if config.data.source != own.data.source:
-        notice(f"these gates are for {config.data.source}, but the run is on {own.data.source}")
+        notice(
+            f"the requirements are for {config.data.source}, but the run is on {own.data.source}"
+        )
     rules, network = config.grade, read_json(folder.network)
     figures = {
         "min_accuracy": lambda: _accuracy(folder, "test"),
@@ -35,7 +37,7 @@ def grade(run: str | os.PathLike[str], config: ConfigDict | None = None) -> dict
     scored = rules.score_range or rules.bonus_above
     if not gates and not scored:
         raise InputError(
-            f"{run} has no gates; take a recipe's with --config=deep, or set one as in "
+            f"{run} has no requirements; take a recipe's with --config=deep, or set one as in "
             "--config.grade.min_accuracy=0.9"
         )
     return {

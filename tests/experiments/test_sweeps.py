@@ -207,7 +207,7 @@ def test_the_gates_decide_the_exit_status(tiny_run, capsys):
     result = json.loads(capsys.readouterr().out)
     assert [gate["passed"] for gate in result["gates"]] == [False, True, False]
     assert result["score"] == 0
-    assert main(["grade", run]) == 2 and "has no gates" in capsys.readouterr().err
+    assert main(["grade", run]) == 2 and "has no requirements" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
