@@ -47,4 +47,4 @@ def summary(config: ConfigDict) -> dict[str, Any]:
         shape, classes = dataset.image_shape, len(dataset.classes)
     structure = Network.build(factory, shape, classes, model.freeze).structure
     check_groups(resolved, structure.variables["params"])
-    return {"image_shape": list(shape), **structure.summary()}
+    return {"image_shape": list(shape), **structure.summary().as_json()}

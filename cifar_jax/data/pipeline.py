@@ -15,7 +15,7 @@ import numpy as np
 from cifar_jax.config import Config
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
-from cifar_jax.devices.placement import AXIS, Placement
+from cifar_jax.devices.hardware import AXIS, Placement
 
 RESIDENT_SHARE = 0.25  # of an accelerator's memory
 

@@ -24,8 +24,12 @@ BROKEN_LINK = re.compile(r"gloo|nccl|UNAVAILABLE|DEADLINE_EXCEEDED|coordination 
 
 
 def join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    """Without a coordinator, JAX asks the cluster: Slurm, Open MPI, Kubernetes or Cloud TPU."""
-    # That service would swallow SIGTERM. The loop answers it instead.
+    """Connect this process to the other hosts. Call it before any other use of JAX.
+
+    Without a coordinator, JAX asks the cluster: Slurm, Open MPI, Kubernetes or Cloud TPU. Raises
+    InputError if there is none.
+    """
+    # JAX's preemption service would catch SIGTERM, which the training loop handles itself.
     jax.config.update("jax_enable_preemption_service", False)
     local = coordinator and coordinator.startswith(("localhost:", "127."))
     try:
@@ -46,15 +50,17 @@ def join(coordinator: str | None, processes: int | None, process_id: int | None)
 
 
 def is_leader() -> bool:
+    """Return whether this is the first host. A lone process is its own leader."""
     return jax.process_index() == 0
 
 
 def own_share() -> slice:
+    """Return the slice of a list of tasks that falls to this host."""
     return slice(jax.process_index(), None, jax.process_count())
 
 
 def exchange(message: Any) -> list[Any]:
-    """Every host's message, in the hosts' order. It travels as JSON."""
+    """Send a message to all hosts as JSON, and return every host's, in the hosts' order."""
     if jax.process_count() == 1:
         return [message]
     text = json.dumps(message).encode()
@@ -64,7 +70,7 @@ def exchange(message: Any) -> list[Any]:
 
 
 def from_leader(tree: T) -> T:
-    """The leader's arrays, bit for bit. The others give arrays of the same shapes."""
+    """Return the leader's arrays, bit for bit. The other hosts give arrays of the same shapes."""
     if jax.process_count() == 1:
         return tree
     raw = jax.tree.map(lambda x: np.frombuffer(np.asarray(x).tobytes(), np.uint8), tree)
@@ -86,9 +92,10 @@ def failing_together() -> Iterator[None]:
 
 
 def on_leader(target: T) -> T:
-    """`target`, but its methods run on the leader alone. Every host gets the result, or the error.
+    """Wrap `target` so that its methods run on the leader alone.
 
-    So code that writes files need not ask which host it is on. Results travel as JSON.
+    Every host gets the result, which travels as JSON, or the error. So code that writes files need
+    not ask which host it is on.
     """
     return target if jax.process_count() == 1 else cast(T, _OnLeader(target))
 
@@ -108,7 +115,7 @@ class _OnLeader:
 
 @contextmanager
 def as_one() -> Iterator[None]:
-    """Only the leader gives notices, and a broken link is reported as a lost host."""
+    """Within the block, only the leader prints notices, and a broken link raises LostHost."""
     try:
         with nullcontext() if is_leader() else redirect_stderr(io.StringIO()):
             yield

@@ -26,7 +26,7 @@ def assess(setup: Setup, fitted: Fitted, run: Run, started: float) -> None:
         for name, split in splits.items()
     }
     scoring.record(run, classifier, scored)
-    write_json(run.network, network.structure.summary())
+    write_json(run.network, network.structure.summary().as_json())
     probed = {
         "convexity": probes.convexity(network, classifier, fitted.validation or splits["train"]),
         "label_noise": probes.label_noise(dataset, fitted),

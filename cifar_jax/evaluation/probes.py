@@ -24,7 +24,7 @@ def convexity(network: Network, classifier: Classifier, split: Split) -> dict[st
     held = [w for path, w in params.items() if f"/{NONNEGATIVE}" in path]
     constrained = bool(held)
     if isinstance(network.module, ConvexOrTwin):  # by their place, so that no mark is trusted
-        first = f"params/{network.structure.layers[0]['name']}/"
+        first = f"params/{network.structure.layers[0].name}/"
         held = [w for p, w in params.items() if not p.startswith(first) and p[-5:] != "/bias"]
     elif not constrained:
         return None

@@ -13,7 +13,7 @@ from pathlib import Path
 from cifar_jax.console import notice
 from cifar_jax.data.sources.opening import is_published
 from cifar_jax.errors import InputError
-from cifar_jax.exporting.checking import Reloaded
+from cifar_jax.exporting.whole_model import Reloaded
 from cifar_jax.files import csv_text, read_json, write_bytes, write_json, write_text
 from cifar_jax.inference.classifier import Classifier, load
 from cifar_jax.inference.opening import find_model
@@ -34,7 +34,11 @@ QUOTED_PATH = re.compile(rb"""["'](/\w+/|[A-Z]:[\\/])""")
 
 
 def write_bundle(classifier: Classifier, path: Path, run: Run, with_pictures: bool) -> Reloaded:
-    """Each file is written anew or copied by name, so nothing else in the run can slip in."""
+    """Write the run as a zip, and return the model as read back from it.
+
+    Each file is written anew or copied by name, so nothing else in the run's folder can slip in.
+    Raises InputError if `run` is only a model.
+    """
     if not run.identity.is_file():
         raise InputError(f"a bundle is made from a whole run, and {run.root} is not; give the run")
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,29 +1,40 @@
 """Classify pictures with the ONNX model beside this script: python SCRIPT PICTURE...
 
 It needs only: pip install pillow numpy onnxruntime
+For HEIC photos, also: pip install pillow-heif
 Each step of `pixels` repeats what was done to the pictures in training.
 """
 
 import json
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 from PIL import Image, ImageOps
 
+with suppress(ImportError):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+
 MODEL = Path(__file__).with_name("model.onnx")
+HEIC = (".heic", ".heif", ".hif")
 
 
-def pixels(path: str, about: dict[str, str]) -> np.ndarray:
-    height, width, channels = json.loads(about["image_shape"])
+def pixels(path: str, metadata: dict[str, str]) -> np.ndarray:
+    """Read a picture as the model takes it: upright, opaque, resized, and with 8 bits a value."""
+    height, width, channels = json.loads(metadata["image_shape"])
     with Image.open(path) as file:
-        if min(file.size) >= 1024:  # a large JPEG is decoded at a fraction of its size
+        # A large JPEG is decoded at a fraction of its size. A HEIC file would give its thumbnail.
+        if file.format in ("JPEG", "MPO") and min(file.size) >= 1024:
             file.draft(None, (max(height, width, 256),) * 2)
         image = ImageOps.exif_transpose(file)
-    image = opaque(eight_bit(image, path, json.loads(about.get("value_range", "null"))))
-    image = resized(image, width, height, about["resize"]).convert("L" if channels == 1 else "RGB")
+    image = opaque(eight_bit(image, path, json.loads(metadata.get("value_range", "null"))))
+    image = resized(image, width, height, metadata["resize"])
+    image = image.convert("L" if channels == 1 else "RGB")
     return np.asarray(image).reshape(height, width, channels)
 
 
@@ -47,7 +58,10 @@ def eight_bit(image: Image.Image, path: str, value_range: list[float] | None) ->
 
 
 def deep_colours(image: Image.Image, path: str) -> np.ndarray | None:
-    """Of 16-bit colours Pillow keeps the top byte. Naming the other byte order gives the rest."""
+    """Return a picture's 16-bit colours, or None if it has none.
+
+    Pillow keeps only their high bytes. Reading again in the other byte order gives the low ones.
+    """
     with Image.open(path) as file:
         if not re.search("RGB[AX]?;16[BLN]", str(file.tile)):
             return None
@@ -88,15 +102,18 @@ def resized(image: Image.Image, width: int, height: int, rule: str) -> Image.Ima
 
 def main(paths: list[str]) -> None:
     session = onnxruntime.InferenceSession(MODEL, providers=["CPUExecutionProvider"])
-    about = session.get_modelmeta().custom_metadata_map
-    classes = json.loads(about["classes"])
+    metadata = session.get_modelmeta().custom_metadata_map
+    classes = json.loads(metadata["classes"])
     for path in paths:
         try:
-            image = pixels(path, about)
+            image = pixels(path, metadata)
         except OSError as error:
-            sys.exit(f"error: cannot read {path}: {error}")
-        chances = session.run(None, {"pixels": image[None]})[0][0]
-        print(f"{path}  Prediction: {classes[chances.argmax()]} | Confidence: {chances.max():.2%}")
+            needs_plugin = path.lower().endswith(HEIC) and "HEIF" not in Image.OPEN
+            advice = "; run: pip install pillow-heif" if needs_plugin else ""
+            sys.exit(f"error: cannot read {path}: {error}{advice}")
+        probabilities = session.run(None, {"pixels": image[None]})[0][0]
+        label, confidence = classes[probabilities.argmax()], probabilities.max()
+        print(f"{path}  Prediction: {label} | Confidence: {confidence:.2%}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Write a dense network's exchange files: for NumPy, and with them a state dictionary."""
+"""Write a dense network as exchange files: plain arrays for NumPy, or a PyTorch state dict."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ import numpy as np
 from cifar_jax import objective
 from cifar_jax.console import notice
 from cifar_jax.errors import InputError
-from cifar_jax.exporting.checking import Reloaded
+from cifar_jax.exporting.whole_model import Reloaded
 from cifar_jax.files import write_json
 from cifar_jax.inference import exchange
 from cifar_jax.inference.classifier import Classifier, load, mean_over_views
@@ -25,6 +25,10 @@ TORCH_ACTIVATIONS = {
 
 
 def write_npz(classifier: Classifier, folder: Path) -> Reloaded:
+    """Write the layers as NumPy arrays, and return the model as read back from them.
+
+    Raises InputError unless the model is one of our dense networks.
+    """
     model, layers = classifier.model, _layers(classifier.model)
     arrays = {
         f"{letter}{number}": array
@@ -43,7 +47,11 @@ def write_npz(classifier: Classifier, folder: Path) -> Reloaded:
 
 
 def write_torch(classifier: Classifier, folder: Path) -> Reloaded:
-    """The NumPy files come too, so that the folder opens without PyTorch and without a pickle."""
+    """Write a state dict for `torch.nn.Sequential`, and return the model as PyTorch runs it.
+
+    The NumPy files are written too, so that the folder opens without PyTorch and without a pickle.
+    Raises InputError unless the model is one of our dense networks.
+    """
     import torch
 
     write_npz(classifier, folder)
@@ -92,7 +100,7 @@ def _activation(model: SavedModel) -> str:
 
 
 def _column_statistics(model: SavedModel) -> dict[str, np.ndarray]:
-    """For pixels from 0 to 1, flattened."""
+    """Return the mean and the deviation of each flattened pixel, on a scale from 0 to 1."""
     return {
         name: np.broadcast_to(values / 255, model.image_shape).ravel()
         for name, values in variables_of(model.weights)["preprocessing"].items()

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.errors import InputError
-from cifar_jax.exporting.checking import Reloaded
-from cifar_jax.exporting.graph import INPUT, OUTPUT, Graph
-from cifar_jax.exporting.translation import translate
-from cifar_jax.exporting.whole_model import whole_model
+from cifar_jax.exporting.onnx_graph import INPUT, OUTPUT, Graph, translate
+from cifar_jax.exporting.whole_model import Reloaded, whole_model
 from cifar_jax.files import write_bytes, write_text
 from cifar_jax.inference.classifier import Classifier
 from cifar_jax.inference.saved_model import SavedModel
@@ -20,11 +18,15 @@ OPSET, IR_VERSION = 18, 8  # older than onnx's newest, which runtimes take month
 
 
 def script_name(name: str) -> str:
-    """The name of the script that goes beside the ONNX file `name`."""
+    """Return the name of the script that goes beside the ONNX file `name`."""
     return f"{Path(name).stem}_classify.py"
 
 
 def write_onnx(classifier: Classifier, path: Path) -> Reloaded:
+    """Write the model and its script, and return the model as onnxruntime runs the file.
+
+    Raises InputError for a user's own network, or for an operation that has no translation.
+    """
     import onnxruntime
 
     if classifier.model.stablehlo:

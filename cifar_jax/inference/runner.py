@@ -18,9 +18,8 @@ from jax.sharding import PartitionSpec
 from cifar_jax.console import progress
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
-from cifar_jax.devices.compiling import compiled
-from cifar_jax.devices.executables import remembered
-from cifar_jax.devices.placement import AXIS, LANE_FLOPS, Placement, place
+from cifar_jax.devices.compiling import cached_executable, compiled
+from cifar_jax.devices.hardware import AXIS, LANE_FLOPS, Placement, place
 from cifar_jax.ops import settings
 
 Weights = dict[str, Any]  # by path, such as `params/stem/conv/kernel` or `preprocessing/mean`
@@ -107,7 +106,9 @@ class Runner:
         if known is None:
             started = time.perf_counter()
             make = (
-                functools.partial(remembered, (self._name, batch.shape)) if self._name else compiled
+                functools.partial(cached_executable, (self._name, batch.shape))
+                if self._name
+                else compiled
             )
             known = Compiled(make(self._mapped(placement), arguments, placement), placement)
             self._compiled[len(batch)] = known

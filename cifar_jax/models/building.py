@@ -10,6 +10,7 @@ import flax.linen as nn
 from cifar_jax.config.kinds import FLAG, FRACTION, Kind, one_of, several, whole
 from cifar_jax.errors import InputError
 from cifar_jax.models import CNN, IOC, IOCConv, ResNet, SpeedNet
+from cifar_jax.models.pretrained import FAMILIES
 from cifar_jax.models.user_code import UserCode
 
 BUILT_IN: dict[str, type[nn.Module]] = {
@@ -18,7 +19,9 @@ BUILT_IN: dict[str, type[nn.Module]] = {
     "ioc": IOC,
     "ioc_cnn": IOCConv,
     "speednet": SpeedNet,
+    **{family.name: family.network for family in FAMILIES},
 }
+# The values that an argument of a built-in network may have, by its type.
 KINDS: dict[Any, Kind] = {
     bool: FLAG,
     int: whole(1, 1024),
@@ -30,7 +33,7 @@ BLOCKS = several(whole(1, 1024))
 
 @dataclasses.dataclass(frozen=True)
 class ModelFactory:
-    """Call it with a number of classes to get the module."""
+    """A network's class and arguments. Call it with a number of classes to get the module."""
 
     family: type[nn.Module]
     class_count_field: str
@@ -42,7 +45,7 @@ class ModelFactory:
 
 
 def model_factory(name: str | type, args: Mapping[str, Any], dropout: float) -> ModelFactory:
-    """The factory of the network that `model.name`, `model.args` and `model.dropout` describe.
+    """Return the factory of the network that `model.name`, `.args` and `.dropout` describe.
 
     This runs the user's code if `name` points to some. Raises InputError if the network cannot be
     loaded, or does not take these arguments.
@@ -71,10 +74,12 @@ def model_factory(name: str | type, args: Mapping[str, Any], dropout: float) -> 
 
 
 def _frozen(value: Any) -> Any:
+    """Turn lists into tuples, since a Flax module's arguments must be hashable."""
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 def _check_arguments(family: type, fields: dict[str, Any], args: dict[str, Any]) -> None:
+    """Raise InputError for a bad argument. A lone value for a sequence is wrapped in place."""
     for key, value in args.items():
         if key not in fields:
             raise InputError(

@@ -20,29 +20,40 @@ from cifar_jax.models.layers import SHARED_STREAM, drop, dropout_key
 
 Variables = dict[str, Any]
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
-LOSSES = "losses"  # what a network sows into this collection is added to the training loss
-SOWN = ("intermediates", LOSSES)  # collections that a call fills, and that are no weights
+LOSSES = "losses"  # What a network stores with `self.sow("losses", ...)` is added to the loss.
+SOWN = ("intermediates", LOSSES)  # A call fills these collections, and they hold no weights.
 
 
 class TrainingPass(NamedTuple):
+    """What a network gives back in training mode."""
+
     logits: Array
     buffers: Variables  # every collection but the parameters, updated
     sown_loss: Array | None  # None if the network sows no loss
 
 
 def initialize(module: nn.Module, key: Array, images: Array) -> Variables:
+    """Return the network's fresh variables by collection, such as `params` and `batch_stats`.
+
+    Most layers read only the shape of `images`, but a whitening layer computes its kernel from
+    them.
+    """
     with ops.settings(reference=True):
         variables = module.init(key, images, method=_call(module, train=False))
     return {"params": {}} | {name: part for name, part in variables.items() if name not in SOWN}
 
 
 def infer(module: nn.Module, variables: Variables, images: Array) -> Array:
+    """Return the logits outside training. Raises InputError if the network gives anything else."""
     with nn.intercept_methods(_adapt):
         return _logits(module.apply(variables, images, method=_call(module, train=False)))
 
 
 def train(module: nn.Module, variables: Variables, images: Array, key: Array) -> TrainingPass:
-    """Call the network in training mode. `key` decides its random draws."""
+    """Call the network in training mode. `key` decides its random draws.
+
+    Raises InputError if it returns anything but logits, or sows a loss where Flax would drop it.
+    """
     call = functools.partial(_apply_in_training, module, variables, key)
     logits, buffers = call(images)
     losses = jax.tree.leaves(buffers.pop(LOSSES, {}))
@@ -64,13 +75,13 @@ def _apply_in_training(
     module: nn.Module, variables: Variables, key: Array, images: Array
 ) -> tuple[Array, Variables]:
     mutable = [LOSSES, *(name for name in variables if name != "params")]
-    # Our dropout keys each image itself. Any other draw must differ between the devices; Flax takes
-    # streams that it is not given from `params`.
+    # Our dropout derives a key for each image from the shared stream. Any other random draw must
+    # differ between the devices. Flax takes a stream that it is not given from `params`.
     axis_name = ops.current().axis_name
     own = jax.random.fold_in(key, 1 + (lax.axis_index(axis_name) if axis_name else 0))
     rngs = {SHARED_STREAM: jax.random.fold_in(key, 0), "dropout": own, "params": own}
-    # A user's code must meet the dtypes that it was written for: a scan, for one, refuses a carry
-    # that turns into bfloat16.
+    # A user's code must get the dtypes that it was written for. A scan, for example, refuses a
+    # carry that turns into bfloat16.
     is_users = not type(module).__module__.startswith("cifar_jax.models.")
     with ops.settings(training=True, keep_dtypes=is_users), nn.intercept_methods(_adapt):
         logits, updated = module.apply(
@@ -80,6 +91,7 @@ def _apply_in_training(
 
 
 def _call(module: nn.Module, train: bool) -> Callable[[nn.Module, Array], Any]:
+    """Return a function that calls the network with `train`, by name if it has that name."""
     if "train" in inspect.signature(module.__call__).parameters:
         return lambda bound, images: bound(images, train=train)
     return lambda bound, images: bound(images, train)
@@ -96,6 +108,7 @@ def _logits(output: Any) -> Array:
 
 
 def _adapt(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """Intercept a call of any layer, and adapt it if it is Flax's Conv, BatchNorm or Dropout."""
     layer, settings = context.module, ops.current()
     changes: dict[str, Any] = {}
     if context.method_name != "__call__":
@@ -115,7 +128,7 @@ def _adapt(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> An
 
 
 def _sow_without_losses(layer: nn.Module, col: str, *args: Any, **kwargs: Any) -> bool:
-    """Inside a transform that does not carry the losses out, Flax would drop them in silence."""
+    """Refuse a loss inside a transform that would silently drop it, and sow anything else."""
     if col == LOSSES:
         raise InputError(
             f"{type(layer).__name__} sows a loss inside nn.scan or nn.vmap, which drops it; add "
@@ -131,6 +144,7 @@ def _dropout(
     deterministic: bool | None = None,
     rng: Array | None = None,
 ) -> Array:
+    """Run `nn.Dropout` with our masks, which do not depend on the number of devices."""
     shared = tuple(axis % inputs.ndim for axis in layer.broadcast_dims)
     off = nn.merge_param("deterministic", layer.deterministic, deterministic)
     if off or not 0 < layer.rate < 1 or 0 in shared:
@@ -140,7 +154,7 @@ def _dropout(
 
 
 def _tuned_conv(x: Array, kernel: Array, strides: Any, padding: Any, **options: Any) -> Array:
-    """In place of `lax.conv_general_dilated`; dilated and grouped convolutions stay with it."""
+    """Take the place of `lax.conv_general_dilated`, except in dilated and grouped convolutions."""
     dilations = [*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())]
     if isinstance(padding, str):
         pads = lax.padtype_to_pads(x.shape[1:-1], kernel.shape[:-2], strides, padding)
@@ -158,10 +172,10 @@ def _tuned_conv(x: Array, kernel: Array, strides: Any, padding: Any, **options: 
     return ops.conv(x, kernel, (strides[0], strides[1]), (top, left)).astype(x.dtype)
 
 
-def overlaid(variables: Variables, given: Variables) -> Variables:
-    """`variables`, with whatever `given` holds in its place."""
+def overlay(variables: Variables, given: Variables) -> Variables:
+    """Return `variables`, with each array replaced by that of `given` where it has one."""
     return {
-        name: overlaid(part, given.get(name, {}))
+        name: overlay(part, given.get(name, {}))
         if isinstance(part, dict)
         else given.get(name, part)
         for name, part in variables.items()

@@ -1,9 +1,9 @@
-"""Import a user's network afresh, together with the helper files that it imports.
+"""Import a user's network afresh, and find the source files that it is made of.
 
 Python imports a module once for each name. Two networks that each have a `blocks.py` would share
 the first one, and an edit would go unnoticed until the process ends. So each network gets its own
-table of the user's modules, which stands in `sys.modules` only while its code is importing.
-Libraries are imported once, as usual.
+table of the user's modules, which is in `sys.modules` only while its code is importing. Libraries
+are imported once, as usual.
 """
 
 import ast
@@ -13,15 +13,17 @@ import importlib
 import importlib.util
 import itertools
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 USER_FILE = "cifar_jax_user_"  # starts the name of a module that was run from a user's file
-OUR_STACK = ("cifar_jax", "flax", "jax", "jaxlib", "numpy", "optax")  # even from a checkout
+OUR_STACK = ("cifar_jax", "flax", "jax", "jaxlib", "numpy", "optax")  # never the user's own code
 
 
 class UserCode:
@@ -98,7 +100,7 @@ class UserCode:
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """None asks for an ordinary module."""
+        """Return None, which asks Python to make an ordinary module."""
 
     def exec_module(self, module: ModuleType) -> None:
         """Run the source itself: a cached `.pyc` can miss an edit made within the same second."""
@@ -109,7 +111,7 @@ class UserCode:
 
 
 def is_users(spec: ModuleSpec | None) -> bool:
-    """Whether a top-level module or package is the user's own, rather than a library."""
+    """Return whether a top-level module or package is the user's own, and not a library."""
     if spec is None or spec.name in ("__main__", *OUR_STACK, *sys.stdlib_module_names):
         return False
     if spec.name.startswith(USER_FILE):
@@ -133,3 +135,75 @@ def _take_users_modules() -> dict[str, ModuleType]:
         n for n in tops if n != "__main__" and is_users(getattr(sys.modules[n], "__spec__", None))
     }
     return {n: sys.modules.pop(n) for n in names if n in own or n.partition(".")[0] in own}
+
+
+@dataclass(frozen=True)
+class SourceFiles:
+    """The files of a user's network, laid out so that a copy of them can be imported."""
+
+    files: dict[str, bytes]  # the user's own, by relative path, such as `nets/blocks.py`
+    defining: list[bytes]  # those that define a Flax module of the network, installed ones too
+    missing: list[str]  # in words, what the network needs beside `files`
+
+
+def find_source_files(classes: Iterable[type], code: UserCode | None) -> SourceFiles:
+    """Return the user's files that define `classes`, and those that they import.
+
+    `code` is what we imported for the network; it is None where the user gave the class itself.
+    """
+    modules = sys.modules | (code.modules if code else {})
+    loaded = code.sources if code else {}
+
+    def text(name: str) -> bytes | None:
+        file = getattr(modules.get(name), "__file__", None) or ""
+        if name not in loaded and not (file.endswith(".py") and Path(file).is_file()):
+            return None
+        content = loaded[name] if name in loaded else Path(file).read_bytes()
+        return content.replace(b"\r\n", b"\n")
+
+    users_classes = {
+        c for c in classes if c.__module__.partition(".")[0] not in ("flax", "cifar_jax")
+    }
+    class_sources = {
+        name: text(name) for name in {c.__module__ for c in users_classes} - {"__main__"}
+    }
+    missing = {
+        f"the class {c.__name__}, which a notebook or the running script defines"
+        for c in users_classes
+        if not class_sources.get(c.__module__)
+    }
+    files, seen, waiting = {}, set(), [*class_sources, *loaded]
+    while waiting:
+        name = waiting.pop()
+        package = name if name.startswith(USER_FILE) else name.partition(".")[0]
+        if name in seen or name not in modules or package in (*OUR_STACK, *sys.stdlib_module_names):
+            continue
+        seen.add(name)
+        waiting.append(name.rpartition(".")[0])  # its package's `__init__.py` runs first
+        if package == "__main__":
+            missing.add("what it imports from the notebook or the running script")
+        elif not is_users(getattr(modules.get(package), "__spec__", None)):
+            missing.add(f"the package {package}, which is installed here")
+        elif (content := text(name)) is not None:
+            files[_relative_path(name, modules[name])] = content
+            waiting += _imported_names(content, modules[name])
+        elif file := getattr(modules[name], "__file__", None):
+            missing.add(Path(file).name)
+    return SourceFiles(files, [text for text in class_sources.values() if text], sorted(missing))
+
+
+def _relative_path(name: str, module: ModuleType) -> str:
+    if name.startswith(USER_FILE):
+        return f"{name.removeprefix(USER_FILE)}.py"
+    return name.replace(".", "/") + ("/__init__.py" if hasattr(module, "__path__") else ".py")
+
+
+def _imported_names(source: bytes, module: ModuleType) -> Iterator[str]:
+    """Yield every name in an import statement that could be a module's."""
+    with suppress(SyntaxError, ImportError):  # the file was broken after Python imported it
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                parent = resolve_name("." * node.level + (node.module or ""), module.__package__)
+                yield from (parent, *(f"{parent}.{alias.name}" for alias in node.names))

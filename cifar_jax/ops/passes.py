@@ -1,4 +1,9 @@
-"""Element-wise passes, shaped so that XLA's CPU compiler makes one vectorised loop of each."""
+"""The building blocks of the CPU's convolution and pooling: passes, and sliding windows.
+
+A pass reads an array once and writes a new one. Those here are shaped so that XLA's CPU compiler
+makes one vectorised loop of each. A tap is one position within a sliding window; what all the
+windows read at one tap is a strided slice of the array.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -9,9 +14,11 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import DTypeLike
 
+Pair = tuple[int, int]
+
 
 def one_pass(function: Callable[[Array], Array], x: Array) -> Array:
-    """`function(x)`, with `x` and the result both written to memory.
+    """Return `function(x)`, with `x` and the result both written to memory.
 
     Left alone, XLA fuses consecutive passes and recomputes the first for each read by the second,
     which is ten times slower. It drops optimisation barriers before it fuses, but not calls.
@@ -20,7 +27,7 @@ def one_pass(function: Callable[[Array], Array], x: Array) -> Array:
 
 
 def combine(matrix: np.ndarray, parts: Sequence[Array], axis: int) -> Array:
-    """Every row of `matrix` applied to the parts, stacked along a new axis."""
+    """Return a weighted sum of the parts for each row of `matrix`, stacked along a new axis."""
     shape = [1] * (parts[0].ndim + 1)
     shape[axis] = len(matrix)
     terms = [
@@ -31,13 +38,13 @@ def combine(matrix: np.ndarray, parts: Sequence[Array], axis: int) -> Array:
 
 
 def pad_axis(x: Array, axis: int, before: int, after: int) -> Array:
-    """Add zeros, or with a negative count cut entries away."""
+    """Add zeros at the ends of one axis. A negative count cuts entries away instead."""
     widths = [(before, after, 0) if i == axis else (0, 0, 0) for i in range(x.ndim)]
     return lax.pad(x, np.zeros((), x.dtype), widths)
 
 
 def transposed(stack: Array) -> Array:
-    """The bits of each matrix of a stack, transposed.
+    """Transpose each matrix of a stack, and return the result as `as_bits` does.
 
     Within a pass XLA transposes with a scalar loop. A transposition that is a pass of its own only
     relabels the layout, and the copy that XLA then adds to restore it is vectorised.
@@ -46,7 +53,7 @@ def transposed(stack: Array) -> Array:
 
 
 def rounded(x: Array, dtype: DTypeLike) -> Array:
-    """`x.astype(dtype)`. To bfloat16 it skips XLA's care over ties, which doubles a pass's time."""
+    """Return `x.astype(dtype)`, but round ties in bfloat16 away from 0, which is twice as fast."""
     if dtype != jnp.bfloat16 or x.dtype != jnp.float32:
         return x.astype(dtype)
     bits = lax.bitcast_convert_type(x, jnp.uint32) + 0x8000
@@ -54,9 +61,43 @@ def rounded(x: Array, dtype: DTypeLike) -> Array:
 
 
 def as_bits(x: Array) -> Array:
-    """For moving values about: on a CPU, XLA widens bfloat16 to float32 even to copy it."""
+    """View bfloat16 as uint16. On a CPU, XLA would widen it to float32 even to copy it."""
     return lax.bitcast_convert_type(x, jnp.uint16) if x.dtype == jnp.bfloat16 else x
 
 
 def from_bits(x: Array) -> Array:
+    """Undo `as_bits`."""
     return lax.bitcast_convert_type(x, jnp.bfloat16) if x.dtype == jnp.uint16 else x
+
+
+def axis_taps(x: Array, axis: int, window: int, stride: int) -> list[Array]:
+    """Slide a window along one axis. For each tap, return what all the windows read there."""
+    span = (x.shape[axis] - window) // stride * stride + 1
+    return [lax.slice_in_dim(x, tap, tap + span, stride, axis) for tap in range(window)]
+
+
+def taps(x: Array, window: Pair, strides: Pair) -> list[Array]:
+    """Return the taps of a window that slides over height and width, row by row."""
+    rows = axis_taps(x, 1, window[0], strides[0])
+    return [tap for row in rows for tap in axis_taps(row, 2, window[1], strides[1])]
+
+
+def overlap_add(x: Array, axis: int, stride: int, padding: int, length: int) -> Array:
+    """Add each window's values back onto the pixels that it read: the gradient of `axis_taps`.
+
+    `axis` counts the windows, and the next axis their taps. The two become one of `length` pixels.
+    """
+    places, window = x.shape[axis : axis + 2]
+    cells = -(-(padding + length) // stride)  # A window starts at each cell of `stride` pixels.
+
+    def add(x: Array) -> Array:
+        x = pad_axis(x, axis + 1, 0, -window % stride)
+        terms = []
+        for k, tap in enumerate(range(0, min(window, cells * stride), stride)):
+            cell = lax.slice_in_dim(x, tap, tap + stride, axis=axis + 1)
+            terms.append(pad_axis(cell, axis, k, cells - places - k))
+        return sum(terms[1:], terms[0])
+
+    pixels = x if (window, places) == (stride, cells) else one_pass(add, x)
+    pixels = pixels.reshape(*x.shape[:axis], cells * stride, *x.shape[axis + 2 :])
+    return lax.slice_in_dim(pixels, padding, padding + length, axis=axis)

@@ -1,42 +1,21 @@
-"""Max-pooling. XLA's gradient for it is a scalar loop on a CPU, so there it has its own."""
+"""Max-pooling on a CPU, where XLA's own gradient for it is a slow scalar loop."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Float
+from jax import Array
 
-from cifar_jax.ops.context import by_platform
-from cifar_jax.ops.passes import one_pass
-from cifar_jax.ops.windows import Pair, overlap_add, taps
-
-
-def max_pool(
-    x: Float[Array, "batch height width channels"],
-    window: int = 2,
-    stride: int = 2,
-    padding: int = 0,
-) -> Float[Array, "batch new_height new_width channels"]:
-    """As in PyTorch: a last odd row or column is dropped, and the first of equal values wins."""
-    return by_platform(
-        x,
-        cpu=lambda x: tuned_max_pool(x, window, stride, padding),
-        default=lambda x: reference_max_pool(x, window, stride, padding),
-    )
-
-
-def reference_max_pool(x: Array, window: int = 2, stride: int = 2, padding: int = 0) -> Array:
-    pads = ((0, 0), (padding, padding), (padding, padding), (0, 0))
-    lowest = np.array(-np.inf, x.dtype)
-    return lax.reduce_window(
-        x, lowest, lax.max, (1, window, window, 1), (1, stride, stride, 1), pads
-    )
+from cifar_jax.ops.passes import Pair, one_pass, overlap_add, taps
 
 
 def tuned_max_pool(x: Array, window: int = 2, stride: int = 2, padding: int = 0) -> Array:
-    """For the gradient it keeps one byte an output: which tap won."""
+    """Return what `ops.max_pool` does.
+
+    For the gradient it keeps one byte for each output, which says where in the window the largest
+    value was.
+    """
     return _pool(x.shape[1:3], window, stride, padding, x)
 
 

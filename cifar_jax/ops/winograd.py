@@ -14,8 +14,7 @@ from jax import Array
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from cifar_jax.ops.passes import combine, one_pass, pad_axis, rounded
-from cifar_jax.ops.windows import axis_taps
+from cifar_jax.ops.passes import axis_taps, combine, one_pass, pad_axis, rounded
 
 # Where the polynomials are evaluated, beside infinity, by tile size. These keep rounding low: with
 # bfloat16 products a tile of 4 errs by 1% of the output's deviation. A tile of 5 needs float32.
@@ -59,7 +58,7 @@ def _axis(length: int, largest_tile: int) -> Axis:
 
 @dataclass(frozen=True)
 class Winograd:
-    """Stride 1 and a padding of 1. See `products.Factoring` for the methods."""
+    """A `convolution.Factoring` for 3 x 3 kernels, with a stride and a padding of 1."""
 
     height: int
     width: int

@@ -23,8 +23,8 @@ from cifar_jax.data.dataset import Split
 from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import compiled
-from cifar_jax.devices.memory import Tidier
-from cifar_jax.devices.placement import AXIS, place_training
+from cifar_jax.devices.hardware import AXIS, place_training
+from cifar_jax.devices.memory import HeapTrimmer
 from cifar_jax.models import calling
 from cifar_jax.models.tracing.structure import Structure
 from cifar_jax.objective import Objective
@@ -68,7 +68,7 @@ class Engine:
         )
         self.compile_seconds = 0.0
         self._programs: dict[Hashable, Callable[..., Any]] = {}
-        self._tidy = Tidier()
+        self._tidy = HeapTrimmer()
 
     def initial_state(
         self,

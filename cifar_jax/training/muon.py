@@ -50,6 +50,8 @@ def scale_by_orthogonalizing(kernels: Kernels) -> optax.GradientTransformation:
 
 
 class RescalingState(NamedTuple):
+    """The number of steps so far, and the step of the last rescaling."""
+
     step: Array
     last: Array
 

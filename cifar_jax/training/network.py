@@ -13,12 +13,13 @@ from cifar_jax.errors import InputError
 from cifar_jax.inference.forward import is_map, module_program, weights_of
 from cifar_jax.inference.runner import Program
 from cifar_jax.models.building import BUILT_IN, ModelFactory
-from cifar_jax.models.source_files import SourceFiles, find_source_files
 from cifar_jax.models.tracing.graph import outline
 from cifar_jax.models.tracing.structure import Structure, trace, trace_training
+from cifar_jax.models.user_code import SourceFiles, find_source_files
 
-# Photos' own size depends on the hardware, which must not change a run's identity.
-ANY_SIZE = (96, 96)
+# The size that photos are trained at depends on the hardware, which must not change a run's
+# identity. So a network is traced at this size for its hash.
+HASHED_SIZE = (96, 96)
 MOST_PARAMETERS = 10**10  # with their gradients and Adam's moments, 160 GB
 
 
@@ -35,20 +36,22 @@ class Network:
     def build(
         cls, factory: ModelFactory, image_shape: tuple[int, ...], classes: int, freeze: str | None
     ) -> Self:
-        """The factory's network for such images. Raises `InputError` if it fails on them."""
+        """Make the factory's network for such images. Raises InputError if it fails on them."""
         module = factory(classes)
         return cls(module, trace(module, image_shape, classes, freeze), image_shape, factory)
 
     @property
     def built_in_name(self) -> str | None:
+        """The `model.name` of a built-in network, or None for the user's own."""
         return next(
             (name for name, family in BUILT_IN.items() if type(self.module) is family), None
         )
 
     @property
     def program(self) -> Program:
+        """The network's forward pass, as pure functions of its weights and of pixels."""
         return module_program(
-            self.module, any(is_map(layer["shape"]) for layer in self.structure.layers)
+            self.module, any(is_map(layer.shape) for layer in self.structure.layers)
         )
 
     @cached_property
@@ -58,28 +61,32 @@ class Network:
 
     @property
     def helpers_hash(self) -> str | None:
-        """Of the user's files that define no module, such as one of functions; None without any."""
+        """A hash of the user's files that define no Flax module, or None if there are none."""
         helpers = sorted(set(self.source.files.values()) - set(self.source.defining))
         return hashlib.sha256(b"".join(helpers)).hexdigest() if helpers else None
 
     @cached_property
     def source_hash(self) -> str | None:
-        """For the user's own network: of its modules' files, and of what it computes.
+        """A hash of the user's network, or None for a built-in one.
 
-        The second covers what no such file shows: a notebook's cells, a helper in another file, a
+        It covers the files that define its modules, and the computation that JAX traces for it. The
+        latter shows what no such file does: a notebook's cells, a helper in another file, a
         function in `model.args`.
         """
         if self.built_in_name:
             return None
         sources = sorted(self.source.defining)
         try:
-            graph = trace_training(self.module, (*ANY_SIZE, self.image_shape[2]))
+            graph = trace_training(self.module, (*HASHED_SIZE, self.image_shape[2]))
         except Exception:  # it works at its own size only
             graph = trace_training(self.module, self.image_shape)
         return hashlib.sha256(b"".join(sources) + repr(outline(graph)).encode()).hexdigest()
 
     def class_weight_paths(self, other_counts: Iterable[int]) -> set[str]:
-        """The weights that belong to the classes: those that another class count would change."""
+        """Return the paths of the weights that belong to the classes, which is usually the head.
+
+        They are found by tracing the network with other numbers of classes, and comparing shapes.
+        """
         ours, paths = weights_of(self.structure.variables), set[str]()
         for count in other_counts:
             with suppress(Exception):  # the network may allow just one count
@@ -92,12 +99,12 @@ class Network:
             return paths
         # Its class count is fixed in the code, so the class axis is known only by its length.
         classes = getattr(self.module, self.factory.class_count_field)
-        last = [layer["name"] for layer in self.structure.layers if layer["parameters"]][-1:]
+        last = [layer.name for layer in self.structure.layers if layer.parameters][-1:]
         fitting = {path for path, array in ours.items() if array.shape[-1:] == (classes,)}
         return {p for p in fitting for name in last if p.startswith(f"params/{name}/")} or fitting
 
     def check_training(self, sizes: Iterable[tuple[int, int]]) -> None:
-        """Raise InputError unless the network trains at these sizes and judges each image alone."""
+        """Raise InputError unless the network trains at these sizes and scores each image alone."""
         name = type(self.module).__name__
         if self.structure.parameters > MOST_PARAMETERS:
             raise InputError(

@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,14 +15,20 @@ from cifar_jax.data.splits.seen import TrainedOn
 from cifar_jax.errors import InputError
 from cifar_jax.inference.forward import first_misfit, variables_of, weights_of
 from cifar_jax.inference.opening import as_folder, find_model, trained_on_of
-from cifar_jax.models import timm
+from cifar_jax.models import pretrained
 from cifar_jax.models.calling import Variables
+from cifar_jax.models.pretrained import timm
 from cifar_jax.training.network import Network
+
+PYTORCH_SUFFIXES = (".pt", ".pth", ".bin")  # These files are zips too, but they are not bundles.
 
 
 @dataclass(frozen=True)
 class StartingPoint:
-    """Empty for a run that starts from fresh weights."""
+    """The weights that a run starts from, and what is known of them.
+
+    For a run that starts from fresh weights, every field is empty.
+    """
 
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     network_name: str | None = None
@@ -32,44 +38,57 @@ class StartingPoint:
     trained_on: TrainedOn = field(default_factory=TrainedOn)
 
     @classmethod
-    def of(cls, name: str | None) -> "StartingPoint":
-        """Read the weights that `name`, the value of `model.init_from`, points to."""
+    def of(cls, name: str | None) -> Self:
+        """Read the weights that `name`, the value of `model.init_from`, points to.
+
+        That is a run, a bundle, a file or folder of timm's, or a name on the hub. Raises InputError
+        if it is none of these, and CifarJaxError if a download fails.
+        """
         if not name:
             return cls()
         path = Path(name).expanduser()
         if (path / timm.WEIGHTS_FILE).is_file():  # a whole download from the hub
             path /= timm.WEIGHTS_FILE
-        if path.is_dir() or zipfile.is_zipfile(path):
-            model = find_model(path)
-            trained_on = trained_on_of(model, as_folder(path))
-            return cls(
-                model.weights,
-                model.network.name,
-                model.network.args,
-                model.image_shape,
-                model.classes,
-                trained_on,
-            )
-        if not path.exists() and not name.startswith(timm.HUB_PREFIX):
-            raise InputError(
-                f"model.init_from: {name} does not exist; give a run folder, a .safetensors file, "
-                "or a name such as timm/resnet18.a1_in1k"
-            )
-        path = path if path.exists() else timm.download(name)
-        statistics = timm.read_config(path)
-        args, weights = timm.read_resnet(path)
-        if statistics is None:
+        if path.is_dir() or (zipfile.is_zipfile(path) and path.suffix not in PYTORCH_SUFFIXES):
+            return cls._from_saved_model(path)
+        if path.exists():
+            return cls._from_pretrained(path)
+        if name.startswith(timm.HUB_PREFIX):
+            return cls._from_pretrained(pretrained.download(name))
+        raise InputError(
+            f"model.init_from: {name} does not exist; give a run folder, a bundle, a .safetensors "
+            "file, or a name such as timm/resnet18.a1_in1k"
+        )
+
+    @classmethod
+    def _from_saved_model(cls, path: Path) -> Self:
+        model = find_model(path)
+        return cls(
+            model.weights,
+            model.network.name,
+            model.network.args,
+            model.image_shape,
+            model.classes,
+            trained_on_of(model, as_folder(path)),
+        )
+
+    @classmethod
+    def _from_pretrained(cls, path: Path) -> Self:
+        found = pretrained.read(path)
+        weights = found.weights
+        if found.statistics is None:
             notice(
-                f"{path} has no {timm.CONFIG_FILE} of timm's beside it, so it is taken for a plain "
-                "ResNet with ImageNet's normalisation"
+                f"{path} has no {timm.CONFIG_FILE} of timm's beside it, so it is taken for a "
+                f"{found.family.title} with ImageNet's normalisation"
             )
-        elif not np.allclose(statistics, IMAGENET):
-            mean, std = statistics.astype(np.float32)
-            weights |= {"preprocessing/mean": mean, "preprocessing/std": std}
-        return cls(weights, "resnet", args)
+        elif not np.allclose(found.statistics, IMAGENET):
+            mean, std = found.statistics.astype(np.float32)
+            weights = weights | {"preprocessing/mean": mean, "preprocessing/std": std}
+        return cls(weights, found.family.name, found.args)
 
     @property
     def digest(self) -> str | None:
+        """A hash of the weights for the run's identity, or None without weights."""
         digest = hashlib.sha256()
         for _, array in sorted(self.weights.items()):
             digest.update(array.tobytes())
@@ -77,11 +96,11 @@ class StartingPoint:
 
     @property
     def statistics(self) -> dict[str, np.ndarray] | None:
-        """The weights expect their images standardised as they were in their own training."""
+        """The `mean` and `std` that the weights expect pixels to be standardised by, if stored."""
         return variables_of(self.weights).get("preprocessing")
 
     def variables_for(self, network: Network, classes: tuple[str, ...]) -> Variables:
-        """The weights that `network` starts from: all, but for those that belong to other classes.
+        """Return the weights that `network` starts from. A head for other classes is left out.
 
         Raises InputError if any other weight does not fit the network.
         """

@@ -60,7 +60,7 @@ def initial_state(
     """
     weights_key, training_key = jax.random.split(jax.random.key(seed))
     images = (images - statistics["mean"]) / statistics["std"]
-    buffers = calling.overlaid(calling.initialize(module, weights_key, images), pretrained)
+    buffers = calling.overlay(calling.initialize(module, weights_key, images), pretrained)
     params = projected(buffers.pop("params"), config.optimizer.projection)
     return TrainState(
         step=jnp.zeros((), jnp.int32),

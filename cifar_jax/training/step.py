@@ -19,7 +19,7 @@ from cifar_jax import ops
 from cifar_jax.config import Config
 from cifar_jax.data.augment import alternating_flips, augment, mix
 from cifar_jax.data.pipeline import Batch
-from cifar_jax.devices.placement import AXIS
+from cifar_jax.devices.hardware import AXIS
 from cifar_jax.models import calling
 from cifar_jax.models.calling import Variables
 from cifar_jax.models.tracing.kernels import Kernels

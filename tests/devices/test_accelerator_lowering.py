@@ -14,7 +14,7 @@ from cifar_jax.config import recipe_names
 from cifar_jax.data.dataset import Split
 from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices import hardware
-from cifar_jax.devices.placement import AXIS, Placement
+from cifar_jax.devices.hardware import AXIS, Placement
 from cifar_jax.objective import Objective
 from cifar_jax.training import engine
 from cifar_jax.training.state import initial_state
@@ -51,7 +51,7 @@ def test_the_step_has_xlas_convolution_and_only_the_intended_collectives(
     )
     step = jax.jit(trainer.dispatch(trainer.plan.stages[0]))
 
-    kinds = collections.Counter(layer["kind"] for layer in structure.layers)
+    kinds = collections.Counter(layer.kind for layer in structure.layers)
     # Each gradient, the loss and the accuracy; and each BatchNorm's sums, forward and backward.
     intended = {"all_reduce": len(jax.tree.leaves(state.params)) + 2 + 2 * kinds["BatchNorm"]}
     intended["all_reduce"] += kinds["Readout"]  # its channels' covariance

@@ -21,7 +21,7 @@ from cifar_jax.config import checked
 from cifar_jax.data.dataset import Split
 from cifar_jax.data.pipeline import resident_fetcher
 from cifar_jax.devices import hardware
-from cifar_jax.devices.placement import AXIS, place
+from cifar_jax.devices.hardware import AXIS, place
 
 OURS = {
     "model__name": "resnet",

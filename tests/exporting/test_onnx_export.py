@@ -7,6 +7,7 @@ import sys
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+import pillow_heif
 import png
 import pytest
 from PIL import ExifTags, Image
@@ -15,7 +16,7 @@ from saved_models import CLASSES, noise, saved_model
 import cifar_jax
 from cifar_jax.commands.export import export
 from cifar_jax.data.images.decoding import decode
-from cifar_jax.exporting.translation import translate
+from cifar_jax.exporting.onnx_graph import translate
 from cifar_jax.models.building import BUILT_IN
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -125,6 +126,8 @@ def test_the_script_decodes_as_we_do(rule, script, photo, tmp_path):
         picture.save(tmp_path / f"{name}.png")
     deep_rows = (colours[..., :3].reshape(37, -1) * np.uint16(17)).tolist()
     png.from_array(deep_rows, "RGB;16").save(tmp_path / "deep_colours.png")
+    large = Image.fromarray(colours[..., :3]).resize((1100, 1024))
+    pillow_heif.from_pillow(large).save(tmp_path / "phone.heic", quality=30, thumbnails=[320])
     pixels = runpy.run_path(script)["pixels"]
     for path in (photo, *tmp_path.iterdir()):
         for shape in ((12, 16, 3), (20, 9, 1)):
@@ -149,3 +152,12 @@ def test_the_script_agrees_with_predict_where_jax_cannot_be_imported(script, pho
     start, confidence = line.split(" | Confidence: ")
     assert start == f"{photo}  Prediction: {expected.label}"
     assert float(confidence.strip("%\n")) / 100 == pytest.approx(expected.confidence, abs=1e-4)
+
+
+def test_the_script_names_the_package_that_heic_needs(script, tmp_path):
+    pillow_heif.from_pillow(Image.new("RGB", (16, 16))).save(tmp_path / "phone.heic")
+    (tmp_path / "pillow_heif.py").write_text("raise ImportError('not installed')")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    words = [sys.executable, script, tmp_path / "phone.heic"]
+    done = subprocess.run(words, env=environment, capture_output=True)
+    assert done.returncode == 1 and b"pip install pillow-heif" in done.stderr

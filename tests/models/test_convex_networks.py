@@ -11,10 +11,8 @@ import cifar_jax
 from cifar_jax.analysis.convexity import check_convexity
 from cifar_jax.errors import InputError
 from cifar_jax.models import IOC, IOCConv, calling
-from cifar_jax.models.convex import CONVEX_AND_RISING
-from cifar_jax.models.initializers import nonnegative_initializers
+from cifar_jax.models.convex import CONVEX_AND_RISING, DAMPING, Readout, nonnegative_initializers
 from cifar_jax.models.layers import READOUT
-from cifar_jax.models.readout import DAMPING, Readout
 from cifar_jax.training.optimizers import projected
 
 

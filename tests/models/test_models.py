@@ -5,7 +5,7 @@ from user_networks import Branches, Plain
 
 import cifar_jax
 from cifar_jax.models import IOC, ResNet, calling
-from cifar_jax.models.initializers import identity_first, uniform, whitening_kernel
+from cifar_jax.models.layers import identity_first, uniform, whitening_kernel
 from cifar_jax.models.tracing.graph import CONVOLUTION, cpu_primitives
 from cifar_jax.models.tracing.structure import trace
 

@@ -12,7 +12,7 @@ from stepping import as_batch, first_state, make_task, mapped_step
 import cifar_jax
 from cifar_jax import models, ops
 from cifar_jax.devices import hardware
-from cifar_jax.devices.placement import place_training
+from cifar_jax.devices.hardware import place_training
 from cifar_jax.errors import InputError
 from cifar_jax.inference import stablehlo
 from cifar_jax.inference.classifier import Classifier

@@ -45,7 +45,7 @@ def network(configured, tmp_path, monkeypatch):
 
 
 def width_of(network):
-    return network.structure.layers[0]["shape"][0]
+    return network.structure.layers[0].shape[0]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from jaxlib import xla_client
 
 from cifar_jax.config import ModelConfig
 from cifar_jax.data.pipeline import Batch
-from cifar_jax.devices.placement import AXIS
+from cifar_jax.devices.hardware import AXIS
 from cifar_jax.models.building import model_factory
 from cifar_jax.objective import Objective
 from cifar_jax.training.network import Network

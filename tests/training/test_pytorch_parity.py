@@ -20,7 +20,7 @@ LARGE = ("resnet", "resnet_early_stop", "residual_cnn")
 def paired(network, variables, net):
     """Our arrays in PyTorch's layout, each beside its PyTorch tensor. Both list layers in order."""
     flat = flatten_dict(variables, sep="/")
-    names = [layer["name"] for layer in network.structure.layers if layer["parameters"]]
+    names = [layer.name for layer in network.structure.layers if layer.parameters]
     layers = [layer for layer in net.modules() if hasattr(layer, "weight")]
     for name, layer in zip(names, layers, strict=True):
         for path, array in flat.items():

@@ -21,7 +21,7 @@ from test_training import history, weights
 
 import cifar_jax
 from cifar_jax.cli import main
-from cifar_jax.devices.placement import AXIS, Placement
+from cifar_jax.devices.hardware import AXIS, Placement
 from cifar_jax.errors import CifarJaxError
 from cifar_jax.inference import saved_model
 from cifar_jax.inference.classifier import Classifier

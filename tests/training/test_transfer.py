@@ -2,6 +2,7 @@
 
 import functools
 import json
+import zipfile
 
 import flax.linen as nn
 import jax
@@ -14,7 +15,9 @@ from stepping import network_of
 import cifar_jax
 from cifar_jax.errors import InputError
 from cifar_jax.inference.forward import weights_of
-from cifar_jax.models import ResNet, calling, timm
+from cifar_jax.models import ResNet, calling, pretrained
+from cifar_jax.models.pretrained import timm
+from cifar_jax.models.pretrained.family import Family
 from cifar_jax.training.starting_point import StartingPoint
 
 
@@ -51,18 +54,18 @@ def torch_resnet(tensors, images):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"])
 def test_pretrained_logits_match_pytorch(name):
-    path = timm.download(name)
-    args, weights = timm.read_resnet(path)
+    path = pretrained.download(name)
+    found = pretrained.read(path)
     images = np.random.default_rng(0).standard_normal((2, 224, 161, 3), np.float32)
-    ours = jax.jit(lambda w, x: calling.infer(ResNet(1000, **args), w, x))(
-        unflatten_dict(weights, sep="/"), images
+    ours = jax.jit(lambda w, x: calling.infer(ResNet(1000, **found.args), w, x))(
+        unflatten_dict(found.weights, sep="/"), images
     )
     np.testing.assert_allclose(ours, torch_resnet(load_file(path), images), atol=5e-4)
 
 
 @pytest.mark.slow
 def test_finetune_from_a_local_file_with_a_frozen_body(configured, blobs_file, tmp_path):
-    path = timm.download("timm/resnet18.a1_in1k")
+    path = pretrained.download("timm/resnet18.a1_in1k")
     config = configured(
         "finetune",
         data__source=blobs_file,
@@ -75,14 +78,15 @@ def test_finetune_from_a_local_file_with_a_frozen_body(configured, blobs_file, t
     assert run.metrics["parameters"] == 512 * 3 + 3
     assert run.metrics["test"]["accuracy"] > 0.5
     trained = cifar_jax.load(run).model.weights
-    for name, array in timm.read_resnet(path)[1].items():
+    for name, array in pretrained.read(path).weights.items():
         if name.startswith("params/st"):
             np.testing.assert_array_equal(trained[name], array)
 
 
 def test_other_files_are_refused(configured, tmp_path):
     save_file({"blocks.0.attn.weight": np.ones(2)}, tmp_path / "vit.safetensors")
-    (tmp_path / "weights.pt").write_bytes(b"PK\x03\x04 a pickle")
+    with zipfile.ZipFile(tmp_path / "weights.pt", "w") as archive:  # as torch.save writes it
+        archive.writestr("weights/data.pkl", "a pickle")
     for name, message in [
         ("vit.safetensors", "plain ResNet"),
         ("weights.pt", "not a safetensors"),
@@ -114,6 +118,27 @@ def test_from_a_run_with_other_classes(tiny, tiny_run, blobs, tmp_path):
     for path in ("params/conv1/kernel", "preprocessing/mean"):
         np.testing.assert_array_equal(after[path], before[path])
     assert after["params/head/bias"].shape == (2,)
+    assert (run.metrics["test"]["count"], run.metrics["test"]["left_out_as_trained_on"]) == (10, 2)
+
+
+def test_a_bundle_gives_its_weights_and_what_they_trained_on(tiny, tiny_run, blobs, tmp_path):
+    (bundle,) = cifar_jax.export(tiny_run, "bundle", tmp_path / "shared.zip").files
+    (x, y), (old, old_labels), (new, new_labels) = blobs(40, seed=3), blobs(96), blobs(10, seed=4)
+    test = {"x_test": np.r_[old[:2], new], "y_test": np.r_[old_labels[:2], new_labels]}
+    np.savez(tmp_path / "d.npz", x_train=x, y_train=y, **test)
+    config = tiny(
+        data__source=tmp_path / "d.npz",
+        model__name="auto",
+        model__args={},
+        model__init_from=bundle,
+        model__freeze="conv",
+        train__epochs=1,
+    )
+    run = cifar_jax.train(config, tmp_path / "run")
+    before, after = (cifar_jax.load(each).model for each in (tiny_run, run))
+    kernel = "params/conv1/kernel"
+    np.testing.assert_array_equal(after.weights[kernel], before.weights[kernel])
+    assert set(before.trained_on.tolist()) < set(after.trained_on.tolist())
     assert (run.metrics["test"]["count"], run.metrics["test"]["left_out_as_trained_on"]) == (10, 2)
 
 
@@ -171,9 +196,62 @@ def test_the_normalisation_comes_from_timms_config(start_with):
         ({"architecture": "resnetaa50"}, "is a resnetaa50, which"),
         ({"architecture": "resnetblur50"}, "is a resnetblur50, which"),
         ({"model_args": {"act_layer": "silu"}}, "with its own act_layer"),
+        ({"global_pool": "max"}, "with its own global_pool"),
         ({"mean": [0.5]}, "three colours"),
     ],
 )
 def test_an_unknown_architecture_is_refused(described, message, start_with):
     with pytest.raises(InputError, match=message):
         start_with(**described)
+
+
+class MeanColour(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = x.mean(axis=(1, 2)) @ self.param("mixing", nn.initializers.zeros, (3, 3))
+        return nn.Dense(self.num_classes, name="head")(x)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A made-up family, and a folder that takes the place of the hub. Lists the files fetched."""
+    family = Family(
+        name="mean_colour",
+        network=MeanColour,
+        title="colour mixer",
+        architectures=("mixer_tiny",),
+        global_pool="token",
+        recognises=lambda tensors: "mix.weight" in tensors,
+        convert=lambda tensors: ({}, {"params/mixing": tensors["mix.weight"].T}),
+    )
+    monkeypatch.setattr(pretrained, "FAMILIES", [*pretrained.FAMILIES, family])
+    mixing = np.arange(9, dtype=np.float32).reshape(3, 3)
+    save_file({"mix.weight": mixing}, tmp_path / "model.safetensors")
+    fetched = []
+    monkeypatch.setattr(timm, "download", lambda _, file: fetched.append(file) or tmp_path / file)
+    return fetched
+
+
+def test_a_new_family_is_found_by_its_config(hub, configured, tmp_path):
+    config = {"architecture": "mixer_tiny", "global_pool": "token", "mean": [0] * 3, "std": [1] * 3}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    start = StartingPoint.of("timm/mixer_tiny")
+    assert start.network_name == "mean_colour"
+    np.testing.assert_array_equal(start.statistics["std"], [255] * 3)
+    network = network_of(configured("cnn", model__name=MeanColour), (8, 8, 3), 2)
+    given = start.variables_for(network, ("a", "b"))["params"]
+    np.testing.assert_array_equal(given["mixing"], np.arange(9).reshape(3, 3).T)
+
+
+def test_a_new_family_is_found_by_its_tensors(hub, tmp_path, capsys):
+    assert StartingPoint.of(str(tmp_path)).network_name == "mean_colour"
+    assert "taken for a colour mixer" in capsys.readouterr().err
+
+
+def test_an_unknown_architectures_weights_are_not_fetched(hub, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "mixer_huge"}))
+    with pytest.raises(InputError, match=r"resnet200; the colour mixers: mixer_tiny"):
+        StartingPoint.of("timm/mixer_huge")
+    assert hub == ["config.json"]

@@ -1,7 +1,8 @@
 """Find out whether a network lets the images of a batch affect one another.
 
-One image goes through the network twice, in different company. The weights are first moved off
-their initial values, because a layer that starts at zero would hide whatever comes before it.
+One image goes through the network twice, each time with different other images in its batch. The
+weights are first moved off their initial values, because a layer that starts at zero would hide
+whatever comes before it.
 """
 
 import functools
@@ -21,10 +22,12 @@ from cifar_jax.models.layers import BatchNorm
 
 IMAGES = 4
 ROUNDING = 1e-5  # a smaller relative change may be rounding alone
-NEGLIGIBLE = 1e-3  # of the change that another image in the same place makes
+NEGLIGIBLE = 1e-3  # A change below this share of the replaced images' change is ignored.
 
 
 class BatchMixing(NamedTuple):
+    """In which modes an image's logits depend on the other images in its batch."""
+
     in_inference: bool = False
     in_training: bool = False  # other than through BatchNorm, which sees every device's images
 
@@ -56,14 +59,14 @@ def probe_batch_mixing(module: nn.Module, image_shape: tuple[int, ...]) -> Batch
 
 
 def _nudged(rng: np.random.Generator, array: np.ndarray) -> np.ndarray:
-    """Vectors move upwards, which opens gates and keeps scales positive."""
+    """Add noise to a parameter. A vector only rises, so gates open and scales stay positive."""
     reach = 0.5 / math.sqrt(max(math.prod(array.shape[:-1]), 1))
     least = -reach if array.ndim > 1 else reach / 4
     return np.asarray(array + rng.uniform(least, reach, array.shape), array.dtype)
 
 
 def _both_modes(module: nn.Module, variables: calling.Variables, images: Array) -> Any:
-    """The logits outside training and in it, and what training makes of the batch as a whole."""
+    """Return the logits outside training and in it, and training's buffers and sown loss."""
     with ops.settings(reference=True), jax.default_matmul_precision("float32"):
         inferred = calling.infer(module, variables, images)
         with nn.intercept_methods(_skip_batch_norm):

@@ -21,6 +21,8 @@ class Flow(NamedTuple):
 
 @dataclass
 class Graph:
+    """The costs and the shape of a network, as `read_graph` finds them."""
+
     products: list[tuple[str, int]] = field(default_factory=list)  # each one's scope and FLOPs
     convolutions: int = 0
     bypassed: set[int] = field(default_factory=set)  # convolutions on one side of a sum only
@@ -28,11 +30,12 @@ class Graph:
 
     @property
     def residual_share(self) -> float:
+        """The share of the convolutions that a shortcut skips."""
         return len(self.bypassed) / max(self.convolutions, 1)
 
 
 def read_graph(jaxpr: Any) -> Graph:
-    """`jaxpr` takes the images as its last argument."""
+    """Follow the images through `jaxpr`, whose last argument they are, and count what is done."""
     graph = Graph()
     inputs = [None] * (len(jaxpr.invars) - 1) + [Flow(0, frozenset())]
     result = _merge(_follow(jaxpr, inputs, "", graph))
@@ -41,7 +44,7 @@ def read_graph(jaxpr: Any) -> Graph:
 
 
 def cpu_primitives(jaxpr: Any) -> set[str]:
-    """The operations that run once the choices by platform are made for a CPU."""
+    """Return the names of the operations that `jaxpr` runs on a CPU."""
     names = set()
     for equation in jaxpr.eqns:
         names.add(equation.primitive.name)
@@ -53,7 +56,10 @@ def cpu_primitives(jaxpr: Any) -> set[str]:
 
 
 def outline(closed: Any) -> list[Any]:
-    """Each operation with its inputs and its numbers: enough to tell two computations apart."""
+    """List each operation with its inputs and numbers: enough to tell two computations apart.
+
+    A run's identity includes a hash of this list, so a change here stops stored runs from resuming.
+    """
     jaxpr = getattr(closed, "jaxpr", closed)
     constants = (c for c in getattr(closed, "consts", ()) if "key" not in str(c.dtype))
     parts: list[Any] = [np.asarray(constant).tobytes() for constant in constants]
@@ -80,7 +86,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def inner_jaxprs(equation: Any) -> Iterator[Any]:
-    """The bodies of a call, a loop or a branch."""
+    """Yield the bodies of a call, a loop or a branch."""
     for value in equation.params.values():
         for item in value if isinstance(value, tuple) else (value,):
             if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
@@ -97,6 +103,7 @@ def _merge(flows: Sequence[Flow | None]) -> Flow | None:
 def _follow(
     jaxpr: Any, inputs: Sequence[Flow | None], scope: str, graph: Graph
 ) -> list[Flow | None]:
+    """Return the flows of a jaxpr's outputs. None stands for a value that ignores the image."""
     flows = dict(zip(jaxpr.invars, inputs, strict=True))
 
     def read(variables: Sequence[Any]) -> list[Flow | None]:
@@ -112,6 +119,7 @@ def _follow(
 def _through(
     equation: Any, inputs: list[Flow | None], scope: str, graph: Graph
 ) -> list[Flow | None]:
+    """Return the flows of one operation's outputs, and add its cost to `graph`."""
     name, flow, bodies = equation.primitive.name, _merge(inputs), list(inner_jaxprs(equation))
     if len(bodies) == 1 and name != "scan" and len(bodies[0].invars) == len(inputs):  # a call
         return _follow(bodies[0], inputs, scope, graph)

@@ -20,10 +20,12 @@ from jax.extend import core
 
 from cifar_jax.models.tracing.graph import CONVOLUTION, inner_jaxprs
 
-NEVER_KERNELS = re.compile(r"bias$|embed(ding)?s?$")  # such names, even if a layer multiplies them
-STACKED, LOST = -1, -2  # an axis from which one layer is picked; one that a reshape has cut up
+NEVER_KERNELS = re.compile(r"bias$|embed(ding)?s?$")  # even if a layer multiplies by them
+STACKED = -1  # marks a parameter's axis from which one layer has been picked
+LOST = -2  # marks one that a reshape has cut up
 
-# For a value that is made of parameters alone: on which of its axes each of their axes now lies.
+# For a value that is computed from parameters alone, this says where each axis of each parameter
+# has ended up among the value's axes.
 # None stands for a value that depends on the images.
 Origins = dict[str, tuple[int, ...]] | None
 
@@ -51,12 +53,12 @@ Kernels = dict[str, Kernel]  # by `path_name`
 
 
 def path_name(path: Sequence[Any]) -> str:
-    """A path from `jax.tree.map_with_path`, as text such as `stem/conv/kernel`."""
+    """Return a path from `jax.tree.map_with_path` as text, such as `stem/conv/kernel`."""
     return jax.tree_util.keystr(tuple(path), simple=True, separator="/")
 
 
 def find_kernels(jaxpr: Any, variables: dict[str, Any]) -> Kernels:
-    """The kernels among `variables["params"]`. `jaxpr` takes the variables, then the images."""
+    """Return the kernels among the parameters. `jaxpr` takes the variables, then the images."""
     inputs: list[Origins] = [
         {path_name(path[1:]): tuple(range(leaf.ndim))} if path[0].key == "params" else {}
         for path, leaf in jax.tree.leaves_with_path(variables)
@@ -83,14 +85,14 @@ def _follow(jaxpr: Any, inputs: Sequence[Origins], found: Kernels) -> list[Origi
 
 
 def _through(equation: Any, inputs: list[Origins], found: Kernels) -> list[Origins]:
-    """The origins of an operation's outputs. Products are recorded in `found`."""
+    """Return the origins of an operation's outputs, and record any product in `found`."""
     name, bodies = equation.primitive.name, list(inner_jaxprs(equation))
     for body in bodies:  # of a call, a loop or a branch, whose arguments are the last operands
         operands = list(zip(equation.invars, inputs, strict=True))[-len(body.invars) :]
         if len(operands) != len(body.invars):
             continue
         arguments = [
-            _moved(origins, [STACKED, *range(inner.aval.ndim)])  # a scan takes one layer a turn
+            _moved(origins, [STACKED, *range(inner.aval.ndim)])  # A scan takes one layer at a time.
             if inner.aval.ndim < outer.aval.ndim
             else origins
             for inner, (outer, origins) in zip(body.invars, operands, strict=True)

@@ -1,8 +1,9 @@
 """A network's layers, sizes and costs, found by tracing it. Nothing is computed."""
 
+import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,12 +24,40 @@ from cifar_jax.models.tracing.kernels import Kernels, find_kernels
 
 
 @dataclass(frozen=True)
+class Layer:
+    """A module that calls no other module: one row of the `summary` command's table."""
+
+    name: str  # its path in the network, such as `stem/conv`
+    kind: str  # the name of its class
+    shape: tuple[int, ...]  # of its output for one image
+    parameters: int
+    flops: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The part of a `Structure` that is shown to users, and stored as `analysis/network.json`."""
+
+    parameters: int
+    flops: int
+    depth: int
+    residual_share: float
+    layers: tuple[Layer, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the fields as plain dicts and lists."""
+        return json.loads(json.dumps(asdict(self)))
+
+
+@dataclass(frozen=True)
 class Structure:
+    """All that `trace` finds out about a network."""
+
     module: nn.Module
     image: jax.ShapeDtypeStruct  # a batch of one
     variables: calling.Variables  # shapes only
     modules: tuple[nn.Module, ...]  # every one that is called
-    layers: list[dict[str, Any]]
+    layers: tuple[Layer, ...]
     parameters: int  # the trainable ones
     flops: int  # twice the direct method's multiply-adds, for one image, forward
     depth: int  # convolutions on the longest path
@@ -37,31 +66,40 @@ class Structure:
 
     @cached_property
     def batch_mixing(self) -> BatchMixing:
-        """Unlike the rest, this runs a user's network. The built-in ones are known not to mix."""
+        """Whether the images of a batch affect one another.
+
+        To find out, a user's network is run on made-up images. The built-in ones are known not to
+        mix.
+        """
         if type(self.module) in BUILT_IN.values():
             return BatchMixing()
         return probe_batch_mixing(self.module, self.image.shape[1:])
 
     @cached_property
     def has_xla_convolution(self) -> bool:
-        """Whether some convolution misses the tuned lowering on a CPU."""
+        """Whether some convolution runs on XLA's slow CPU code, and not on ours."""
         infer = jax.make_jaxpr(partial(calling.infer, self.module))
         return CONVOLUTION in cpu_primitives(infer(self.variables, self.image).jaxpr)
 
     @property
     def norm_momentum(self) -> float:
-        """That of the slowest BatchNorm; 0 if there is none."""
+        """The largest momentum of any BatchNorm, or 0 if there is none."""
         norms = (m for m in self.modules if isinstance(m, BatchNorm | nn.BatchNorm))
         return max((norm.momentum for norm in norms), default=0.0)
 
-    def summary(self) -> dict[str, Any]:
-        names = ("parameters", "flops", "depth", "residual_share", "layers")
-        return {name: getattr(self, name) for name in names}
+    def summary(self) -> Summary:
+        """Return the network's sizes, costs and layers."""
+        return Summary(self.parameters, self.flops, self.depth, self.residual_share, self.layers)
 
 
 def trace(
     module: nn.Module, image_shape: tuple[int, ...], classes: int, freeze: str | None = None
 ) -> Structure:
+    """Trace the network on one image of this shape, and return its structure.
+
+    Parameters whose paths match the regular expression `freeze` are not counted. Raises InputError
+    if the network fails on such an image, gives logits of the wrong shape, or has nothing to train.
+    """
     calls: list[tuple[nn.Module, tuple[str, ...], Any]] = []
 
     def record(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -110,13 +148,13 @@ def trace(
         raise InputError(f"{name} has no parameter left to train; check model.freeze")
     parents = {path[:-1] for _, path, _ in calls if path}
     layers = {
-        path: {
-            "name": "/".join(path) or name,
-            "kind": type(layer).__name__,
-            "shape": list(shape[1:]),
-            "parameters": sum(n for owner, n in sizes.items() if owner[: len(path)] == path),
-            "flops": sum(n for scope, n in graph.products if _scope(path) in scope),
-        }
+        path: Layer(
+            name="/".join(path) or name,
+            kind=type(layer).__name__,
+            shape=tuple(shape[1:]),
+            parameters=sum(n for owner, n in sizes.items() if owner[: len(path)] == path),
+            flops=sum(n for scope, n in graph.products if _scope(path) in scope),
+        )
         for layer, path, shape in calls
         if path not in parents and getattr(layer, "rate", None) != 0
     }
@@ -125,7 +163,7 @@ def trace(
         image,
         variables,
         tuple(layer for layer, _, _ in calls),
-        list(layers.values()),
+        tuple(layers.values()),
         sum(sizes.values()),
         sum(flops for _, flops in graph.products),
         graph.depth,
@@ -137,7 +175,10 @@ def trace(
 def trace_training(
     module: nn.Module, image_shape: tuple[int, ...], size: tuple[int, int] | None = None
 ) -> Any:
-    """The closed jaxpr of initialising, inferring, and a training pass on images of `size`."""
+    """Return the jaxpr of initialising, inferring, and a training pass on images of `size`.
+
+    Raises whatever the network raises on the way.
+    """
 
     def everything(key: jax.Array, images: jax.Array, resized: jax.Array) -> Any:
         variables = calling.initialize(module, key, images)
