@@ -20,6 +20,7 @@ from cifar_jax.reports.figures.chart import Axis, Series, line_chart
 from cifar_jax.reports.markdown import to_markdown
 from cifar_jax.reports.wording import duration, percent
 from cifar_jax.runs.folder import Run
+from cifar_jax.runs.records import to_json
 from results.experiments import EXPERIMENTS, REPORTED_CURVES
 
 SCORES = ("count", "accuracy", "accuracy_ci95", "accuracy_no_tta", "macro_f1", "nll", "ece")
@@ -76,12 +77,12 @@ def _of_runs(name: str, folders: list[Path]) -> Summary:
         for number, run in enumerate(runs, 1)
         for row in run.history
     ]
-    splits = [split for split in ("validation", "test") if runs[0].metrics[split]]
+    splits = [split for split in ("validation", "test") if split in runs[0].metrics.splits]
     rows = [
         [
             str(run.config["seed"]),
-            *(percent(run.metrics[split]["accuracy"], 2) for split in splits),
-            duration(run.metrics["seconds"]["total"]),
+            *(percent(run.metrics.splits[split].accuracy, 2) for split in splits),
+            duration(run.metrics.seconds.total),
             str(run.environment["threads"]),
         ]
         for run in runs
@@ -105,7 +106,7 @@ def _of_runs(name: str, folders: list[Path]) -> Summary:
 
 
 def _brief(run: Facts) -> dict[str, Any]:
-    brief = {"seed": run.config["seed"], **run.metrics}
+    brief = {"seed": run.config["seed"], **to_json(run.metrics)}
     for split in ("train", "validation", "test"):
         brief[split] = brief[split] and {k: brief[split][k] for k in SCORES if k in brief[split]}
     return brief

@@ -14,25 +14,30 @@ BATCH_PIXELS = 2**15
 
 
 class Attacker:
-    """`forward` takes float32 pixels from 0 to 255 to logits."""
+    """Makes adversarial images. `forward` takes float32 pixels from 0 to 255 to logits."""
 
     def __init__(self, forward: Callable[[jax.Array], jax.Array]) -> None:
         self._forward = forward
 
     def fgsm(self, labels: np.ndarray, images: np.ndarray, radius: int) -> np.ndarray:
-        """One step of the full radius."""
-        return self._attack(images, labels, radius, steps=1, stride=radius)
+        """The images after one step of the full radius."""
+        return self._attack(images, labels, radius, steps=1, stride=radius)[0]
 
     def pgd(self, labels: np.ndarray, images: np.ndarray, radius: int) -> np.ndarray:
-        """Small steps that stay within the radius."""
-        return self._attack(images, labels, radius, PGD_STEPS, stride=max(1, radius // 4))
+        """The images after small steps that stay within the radius.
+
+        Small steps can get stuck where one large step does not, so FGSM's image is tried too.
+        """
+        small, small_margin = self._attack(images, labels, radius, PGD_STEPS, max(1, radius // 4))
+        large, large_margin = self._attack(images, labels, radius, steps=1, stride=radius)
+        return np.where((large_margin > small_margin)[:, None, None, None], large, small)
 
     def _attack(
         self, images: np.ndarray, labels: np.ndarray, radius: int, steps: int, stride: int
-    ) -> np.ndarray:
-        """Of the images on its path, the start included, each keeps the worst for the model."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The worst image for the model on each path, its start included, and that one's margin."""
         size = min(len(images), max(1, BATCH_PIXELS // (images.shape[1] * images.shape[2])))
-        found = images.copy()
+        found, margins = images.copy(), np.zeros(len(images))
         for first in range(0, len(images), size):
             batch = np.arange(first, first + size) % len(images)  # one shape, so one compilation
             pixels = images[batch].astype(np.float32)
@@ -43,7 +48,8 @@ class Attacker:
                 worse = margin > worst
                 found[batch[worse]], worst[worse] = pixels[worse], margin[worse]
                 pixels = np.clip(pixels + stride * np.sign(np.nan_to_num(gradient)), low, high)
-        return found
+            margins[batch] = worst
+        return found, margins
 
     def _gradient(self, pixels: np.ndarray, labels: np.ndarray) -> tuple[jax.Array, jax.Array]:
         logits, backward = jax.vjp(self._forward, jnp.asarray(pixels))
@@ -53,7 +59,7 @@ class Attacker:
 
 @jax.jit
 def _against(logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The way to move the logits, and by how much the best wrong class leads.
+    """The way to move the logits, and the margin by which the best wrong class leads.
 
     This is the cross-entropy's gradient divided by 1 - p(label). Undivided, it rounds to zero for a
     very confident model, which would then pass for a robust one.

@@ -5,26 +5,35 @@ from typing import Any
 
 import numpy as np
 
+from cifar_jax.runs.records import ConvexityCheck
+
 PAIRS, PAIRS_AT_ONCE = 512, 32
 ROUNDING = 1e-4  # what float32 may err by, as a share of the largest logit
 
 
 def check_convexity(
-    logits: Callable[[Any], Any], images: np.ndarray, held: Iterable[np.ndarray]
-) -> dict[str, Any]:
-    """The signs of the `held` weights, and Jensen's inequality between pairs of the images."""
+    logits: Callable[[Any], Any],
+    images: np.ndarray,
+    held: Iterable[np.ndarray],
+    constrained: bool = True,
+) -> ConvexityCheck:
+    """Check that no `held` weight is negative, and Jensen's inequality between pairs of images.
+
+    `constrained` is only recorded: it says whether the network is meant to pass.
+    """
     weights = np.concatenate([np.zeros(0), *map(np.ravel, held)])
     gaps = jensen_gaps(logits, images)
     negative, violations = int((weights < 0).sum()), int((gaps > ROUNDING).sum())
-    return {
-        "passed": not negative and not violations,
-        "weights": len(weights),
-        "negative_weights": negative,
-        "pairs": len(gaps),
-        "inequalities": gaps.size,
-        "violations": violations,
-        "largest_gap": float(gaps.max()),
-    }
+    return ConvexityCheck(
+        constrained=constrained,
+        passed=not negative and not violations,
+        weights=len(weights),
+        negative_weights=negative,
+        pairs=len(gaps),
+        inequalities=gaps.size,
+        violations=violations,
+        largest_gap=float(gaps.max()),
+    )
 
 
 def jensen_gaps(logits: Callable[[Any], Any], images: np.ndarray) -> np.ndarray:

@@ -15,9 +15,14 @@ from statistics import NormalDist
 
 import numpy as np
 
+RISK = 0.05  # of a false alarm, which makes every interval a 95% interval
 
-def wilson_interval(right: float, count: float, risk: float = 0.05) -> tuple[float, float]:
-    """The interval of a share. Unlike p +- 1.96 sigma, it holds near 100% and on few images."""
+
+def wilson_interval(right: float, count: float, risk: float = RISK) -> tuple[float, float]:
+    """Wilson's interval for a share. Unlike p +- 1.96 sigma, it holds near 100% and on few images.
+
+    SciPy's takes only whole counts, and an effective sample size is a fraction.
+    """
     z = NormalDist().inv_cdf(1 - risk / 2)
     centre = right + z**2 / 2
     reach = z * math.sqrt(right * (count - right) / count + z**2 / 4)
@@ -27,12 +32,14 @@ def wilson_interval(right: float, count: float, risk: float = 0.05) -> tuple[flo
 
 def share_interval(right: float, count: int, groups: np.ndarray | None = None) -> list[float]:
     """The 95% interval for `right` of `count` images. `groups` has a number for each image."""
-    size = effective_count(groups) if groups is not None else count
+    size = effective_count(groups) or count
     return list(wilson_interval(right if size == count else right / count * size, size))
 
 
-def effective_count(groups: np.ndarray) -> float:
-    """How many independent images these are worth, given each image's group."""
+def effective_count(groups: np.ndarray | None) -> float | None:
+    """How many independent images these are worth, or None if every image stands alone."""
+    if groups is None or not count_groups(groups):
+        return None
     sizes = np.unique(groups, return_counts=True)[1]
     return len(groups) ** 2 / int(np.square(sizes).sum())
 
@@ -42,10 +49,3 @@ def count_groups(groups: np.ndarray | None) -> int | None:
     if groups is None or (count := len(np.unique(groups))) == len(groups):
         return None
     return count
-
-
-def group_counts(groups: np.ndarray | None) -> dict[str, float]:
-    """The metrics `group_count` and `effective_count`; none where every image stands alone."""
-    if groups is None or (count := count_groups(groups)) is None:
-        return {}
-    return {"group_count": count, "effective_count": effective_count(groups)}

@@ -15,6 +15,7 @@ from cifar_jax.experiments.repeats import Setting, differing, settings_among
 from cifar_jax.experiments.sweep_folder import SweepFolder
 from cifar_jax.reports.comparison import Comparison
 from cifar_jax.runs.folder import SWEEP_FILE, Run
+from cifar_jax.runs.records import to_json
 
 Folder = str | os.PathLike[str]
 CURVES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy")
@@ -42,7 +43,27 @@ def compare(
         row["against"], row["against_best"] = difference, from_best
     failures = {name: cause for sweep in sweeps for name, cause in sweep.failures().items()}
     groups = settings[0].groups
-    return Comparison(split, len(groups), rows, best, failures, group_count=count_groups(groups))
+    return Comparison(
+        split,
+        len(groups),
+        rows,
+        best,
+        failures,
+        group_count=count_groups(groups),
+        caveats=_caveats(settings),
+    )
+
+
+def _caveats(settings: Sequence[Setting]) -> list[str]:
+    """Each caveat of the runs, once. One that only some settings have starts with their numbers."""
+    rows: dict[str, list[str]] = {}
+    for number, setting in enumerate(settings, 1):
+        for caveat in dict.fromkeys(c for run in setting.repeats for c in run.metrics.caveats):
+            rows.setdefault(caveat, []).append(f"#{number}")
+    return [
+        caveat if len(numbers) == len(settings) else f"{', '.join(numbers)}: {caveat}"
+        for caveat, numbers in rows.items()
+    ]
 
 
 def _opened(folders: Iterable[Path]) -> tuple[list[Run], list[SweepFolder]]:
@@ -75,16 +96,16 @@ def _row(setting: Setting, keys: Sequence[str], split: str) -> dict[str, Any]:
             round(images * setting.correct.mean()), images, setting.groups
         ),
         "exploded": setting.has_exploded,
-        "nll": _mean(m[split]["nll"] for m in metrics),
-        "parameters": metrics[0]["parameters"],
-        "best_epoch": _mean(m["best_epoch"] for m in metrics),
-        "seconds": _mean(m["seconds"]["total"] for m in metrics),
+        "nll": _mean(m.splits[split].nll for m in metrics),
+        "parameters": metrics[0].parameters,
+        "best_epoch": _mean(m.best_epoch for m in metrics),
+        "seconds": _mean(m.seconds.total for m in metrics),
     }
-    if all("label_noise" in m for m in metrics):
-        last = [m["label_noise"]["last"] for m in metrics]
+    if all(m.label_noise for m in metrics):
+        last = [to_json(m.label_noise.last) for m in metrics if m.label_noise]
         row["last_epoch"] = {name: _mean(each[name] for each in last) for name in last[0]}
-    if all("convexity" in m for m in metrics):
-        row["convex"] = all(m["convexity"]["passed"] for m in metrics)
+    if all(m.convexity for m in metrics):
+        row["convex"] = all(m.convexity.passed for m in metrics if m.convexity)
     # Only as far as every repeat went, or the mean would jump where one stopped early.
     epochs = list(zip(*(repeat.history for repeat in setting.repeats), strict=False))
     row["curves"] = {

@@ -18,9 +18,12 @@ from cifar_jax.evaluation.held_out import find_split, find_split_without_run
 from cifar_jax.files import read_json, write_json
 from cifar_jax.inference.classifier import Classifier, load
 from cifar_jax.inference.logit_tables import top_classes
-from cifar_jax.inference.opening import as_folder
+from cifar_jax.inference.opening import as_folder, trained_on_of
 from cifar_jax.inference.saved_model import SavedModel
+from cifar_jax.reports.build import build_report
+from cifar_jax.reports.facts import read_metrics
 from cifar_jax.runs.folder import Run
+from cifar_jax.runs.records import to_json
 
 SPLITS = ("train", "validation", "test", "all")
 
@@ -68,7 +71,7 @@ def evaluate(
         accuracy = float(np.mean(answers == images.labels))
         extras["with_seen"] = {"count": len(images), "accuracy": accuracy}
         notice(f"with the images that it has seen, as this run was first scored: {accuracy:.2%}")
-    return {"split": name, **scored.metrics, **extras}
+    return {"split": name, **to_json(scored.scores), **extras}
 
 
 def _is_the_runs(run: Run, name: str, split: Split) -> bool:
@@ -86,8 +89,16 @@ def _caveats(run: Run, model: SavedModel, name: str, split: Split) -> list[str]:
     if not len(model.sketches):
         caveats.append(
             "This model is of format 1, which recognises its training images only by equal pixels, "
-            "so their copies are not left out."
+            "so their copies and the other pictures of their groups are not left out."
         )
+    elif split.evidence is not None and _lacks_thumbnails(run, model):
+        caveats.append(
+            "This model lacks thumbnails of pictures that it trained on, so it recognises only "
+            "their close copies. Other pictures of their groups, such as more frames of one scene, "
+            "may not be left out, and the figure may be far too high."
+        )
+        if not run.identity.is_file() and not (run.root.parent / run.identity.name).is_file():
+            caveats[-1] += " Evaluate the run folder, which keeps them, for the full test."
     validation = read_members(run.splits).get("validation") if run.splits.is_file() else None
     if (
         validation
@@ -100,16 +111,21 @@ def _caveats(run: Run, model: SavedModel, name: str, split: Split) -> list[str]:
     return caveats
 
 
+def _lacks_thumbnails(run: Run, model: SavedModel) -> bool:
+    """Whether some training pictures are known only by a sketch, as in a bundle they all are."""
+    evidence = trained_on_of(model, run.root).evidence
+    kept = [each.hashes for each in evidence if each.thumbnails is not None]
+    return not kept or not np.isin(model.trained_on, np.concatenate(kept)).all()
+
+
 def _needs_data(path: Path) -> InputError:
     return InputError(f"{path} does not say where its images are; name some with --data=SOURCE")
 
 
 def _complete(run: Run, classifier: Classifier, test: scoring.Scored) -> None:
     """A run that left its test pass for later gets it now."""
-    if run.metrics.exists() and (metrics := read_json(run.metrics))["test"] is None:
-        from cifar_jax.reports.build import build_report
-
+    if run.metrics.exists() and read_metrics(run).test is None:
         scoring.record(run, classifier, {"test": test})
         run.report.unlink(missing_ok=True)  # or a kill here would leave one without the test
-        write_json(run.metrics, metrics | {"test": test.metrics})
+        write_json(run.metrics, read_json(run.metrics) | {"test": to_json(test.scores)})
         build_report(run)

@@ -11,7 +11,7 @@ from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
 from cifar_jax.inference.opening import as_folder, find_model
-from cifar_jax.reports.facts import is_held_out
+from cifar_jax.reports.facts import is_held_out, read_metrics
 from cifar_jax.runs.folder import Run
 
 
@@ -46,17 +46,17 @@ def grade(run: str | os.PathLike[str], config: ConfigDict | None = None) -> dict
         "gates": gates,
         "score": _score(folder, network["depth"], rules) if scored else None,
         "measured": _measured(folder),
-        "caveats": read_json(folder.metrics).get("caveats", []),
+        "caveats": list(read_metrics(folder).caveats),
     }
 
 
 def _measured(run: Run) -> dict[str, dict[str, Any]]:
     """By held-out split: the accuracy, with the count and the interval that it must be read by."""
-    metrics, keys = read_json(run.metrics), ("accuracy", "accuracy_ci95", "count", "group_count")
+    names = ("accuracy", "accuracy_ci95", "count", "group_count")
     return {
-        split: {key: metrics[split][key] for key in keys if key in metrics[split]}
-        for split in ("validation", "test")
-        if is_held_out(split, metrics.get(split))
+        split: {name: value for name in names if (value := getattr(scores, name)) is not None}
+        for split, scores in read_metrics(run).splits.items()
+        if is_held_out(split, scores)
     }
 
 
@@ -81,9 +81,9 @@ def _score(run: Run, depth: int, rules: ConfigDict) -> float:
 
 
 def _accuracy(run: Run, split: str) -> float:
-    scores = read_json(run.metrics).get(split)
-    if is_held_out(split, scores):
-        return scores["accuracy"]
+    scores = read_metrics(run).splits.get(split)
+    if scores and is_held_out(split, scores):
+        return scores.accuracy
     if split in read_json(run.data)["splits"] and not scores:
         raise InputError("the test pass was left for later; run `evaluate RUN --split=test` first")
     keys = "grade.min_accuracy and grade.bonus_above" if split == "test" else "grade.score_range"

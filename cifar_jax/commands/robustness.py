@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.analysis.attacks import PGD_STEPS, Attacker
-from cifar_jax.analysis.intervals import group_counts
+from cifar_jax.analysis.intervals import count_groups, effective_count
 from cifar_jax.analysis.metrics import score
 from cifar_jax.analysis.perturbations import Change, changes_for
 from cifar_jax.commands.report import add_to_report
@@ -66,10 +66,14 @@ def robustness(
                 pictures.append(thumbnail(changed[0]))
             results.append({"name": change.name, "group": change.group, "levels": levels})
             examples.append(pictures)
+    groups = {
+        "group_count": count_groups(sample.groups),
+        "effective_count": effective_count(sample.groups),
+    }
     result = {
         "split": split,
         "count": len(sample),
-        **group_counts(sample.groups),
+        **{name: count for name, count in groups.items() if count},
         "baseline": float(np.bincount(labels).max() / len(labels)),  # naming the commonest class
         "clean": clean,
         "changes": results,
@@ -82,14 +86,14 @@ def _measure(classifier: Classifier, images: np.ndarray, sample: Split) -> dict[
     logits, classes = classifier.logits(images), classifier.classes
     scores = score(logits, sample.labels, classes, classifier.temperature, groups=sample.groups)
     return {
-        "accuracy": scores["accuracy"],
-        "accuracy_ci95": scores["accuracy_ci95"],
-        "confidence": scores["mean_confidence"],
+        "accuracy": scores.accuracy,
+        "accuracy_ci95": scores.accuracy_ci95,
+        "confidence": scores.mean_confidence,
     }
 
 
 def _announce(classifier: Classifier, images: np.ndarray, changes: int, pool: str) -> None:
-    gradients = 2 + PGD_STEPS + 1  # each attack also looks at where it ends
+    gradients = 2 * 2 + PGD_STEPS + 1  # PGD tries FGSM's step too, and each looks at where it ends
     passes = len(RADII) * (changes + 2 + GRADIENT_COST * gradients)
     batch = images[: classifier.runner.batch_size]
     started = time.perf_counter()

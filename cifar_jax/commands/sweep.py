@@ -19,6 +19,7 @@ from cifar_jax.experiments.trial import run_trial
 from cifar_jax.files import read_json, write_json, write_text
 from cifar_jax.reports.build import build_report
 from cifar_jax.reports.comparison import Comparison
+from cifar_jax.reports.facts import read_metrics
 from cifar_jax.reports.html import to_html
 from cifar_jax.runs.folder import Run, require_sweep_folder
 from cifar_jax.runs.identity import Identity, digest
@@ -118,7 +119,7 @@ def _concluded(folder: SweepFolder, test: str, against: str) -> Comparison:
     wanted = {"winner": winners, "all": runs, "none": []}[test]
     tested = [run.root for run in wanted if "test" in read_json(run.data)["splits"]]
     for root in tested:
-        if read_json(Run(root).metrics)["test"] is None:
+        if read_metrics(Run(root)).test is None:
             evaluate(root, split="test")
     for run in winners:
         if not run.report.exists():

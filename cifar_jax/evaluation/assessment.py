@@ -8,6 +8,7 @@ from cifar_jax.evaluation import probes, scoring
 from cifar_jax.files import write_json
 from cifar_jax.inference.classifier import Classifier
 from cifar_jax.runs.folder import Run
+from cifar_jax.runs.records import Metrics, Seconds, to_json
 from cifar_jax.training.fit import Fitted
 from cifar_jax.training.setup import Setup
 
@@ -27,32 +28,28 @@ def assess(setup: Setup, fitted: Fitted, run: Run, started: float) -> None:
     }
     scoring.record(run, classifier, scored)
     write_json(run.network, network.structure.summary().as_json())
-    probed = {
-        "convexity": probes.convexity(network, classifier, fitted.validation or splits["train"]),
-        "label_noise": probes.label_noise(dataset, fitted),
-    }
-    metrics = {
-        "parameters": network.structure.parameters,
-        "best_epoch": history.best_epoch,
-        "epochs": len(history.epochs),
-        "stopped_early": fitted.stopped_early,
-        "temperature": classifier.temperature,
-        "views": classifier.model.views,
-        "latency_ms": _latency_ms(classifier, splits["train"].images(slice(1))),
-        "seconds": {
-            "total": fitted.earlier_seconds + time.perf_counter() - started,
-            "compile": history.compile_seconds + classifier.runner.compile_seconds,
-            "train": sum(epoch.seconds for epoch in history.epochs),
-        },
-    }
-    if caveats := dataset.facts.get("caveats"):
-        probed["caveats"] = caveats
-    metrics |= {name: result for name, result in probed.items() if result}
-    names = ("train", "validation", "test")
-    write_json(
-        run.metrics,
-        metrics | {name: scored[name].metrics if name in scored else None for name in names},
+    scores = {name: result.scores for name, result in scored.items()}
+    metrics = Metrics(
+        convexity=probes.convexity(network, classifier, fitted.validation or splits["train"]),
+        label_noise=probes.label_noise(dataset, fitted),
+        parameters=network.structure.parameters,
+        best_epoch=history.best_epoch,
+        epochs=len(history.epochs),
+        stopped_early=fitted.stopped_early,
+        temperature=classifier.temperature,
+        views=classifier.model.views,
+        latency_ms=_latency_ms(classifier, splits["train"].images(slice(1))),
+        seconds=Seconds(
+            total=fitted.earlier_seconds + time.perf_counter() - started,
+            compile=history.compile_seconds + classifier.runner.compile_seconds,
+            train=sum(epoch.seconds for epoch in history.epochs),
+        ),
+        caveats=tuple(dataset.facts.get("caveats", ())),
+        train=scores["train"],
+        validation=scores.get("validation"),
+        test=scores.get("test"),
     )
+    write_json(run.metrics, to_json(metrics))
 
 
 def _latency_ms(classifier: Classifier, image: np.ndarray) -> float:

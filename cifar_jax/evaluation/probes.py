@@ -1,7 +1,6 @@
 """What a finished run is also asked: whether it is convex, and how much label noise it learnt."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,14 @@ from cifar_jax.inference.logit_tables import top_classes
 from cifar_jax.inference.runner import Weights
 from cifar_jax.models.convex import ConvexOrTwin
 from cifar_jax.models.layers import NONNEGATIVE
+from cifar_jax.runs.records import ConvexityCheck, LabelNoise, NoiseCounts, NoiseFigures
 from cifar_jax.training.fit import Fitted
 from cifar_jax.training.network import Network
 
 NOISE_SAMPLE = 5000  # of the training images with a wrong label, and of the others
 
 
-def convexity(network: Network, classifier: Classifier, split: Split) -> dict[str, Any] | None:
+def convexity(network: Network, classifier: Classifier, split: Split) -> ConvexityCheck | None:
     """For a network with non-negative weights, and for the twin of one."""
     params = {p: w for p, w in classifier.model.weights.items() if p.startswith("params/")}
     held = [w for path, w in params.items() if f"/{NONNEGATIVE}" in path]
@@ -29,10 +29,10 @@ def convexity(network: Network, classifier: Classifier, split: Split) -> dict[st
     elif not constrained:
         return None
     images = split.images(sample(np.arange(len(split)), 2 * PAIRS))
-    return {"constrained": constrained, **check_convexity(classifier.forward, images, held)}
+    return check_convexity(classifier.forward, images, held, constrained)
 
 
-def label_noise(dataset: Dataset, fitted: Fitted) -> dict[str, Any] | None:
+def label_noise(dataset: Dataset, fitted: Fitted) -> LabelNoise | None:
     """The best epoch beside the last. Both are scored on validation, whose labels are untouched."""
     train, true = dataset.splits["train"], dataset.true_labels
     if true is None:
@@ -42,7 +42,7 @@ def label_noise(dataset: Dataset, fitted: Fitted) -> dict[str, Any] | None:
         for mask in (train.labels != true, train.labels == true)
     )
 
-    def figures(epoch: int, weights: Weights) -> dict[str, Any]:
+    def figures(epoch: int, weights: Weights) -> NoiseFigures:
         classifier = Classifier(
             replace(fitted.classifier.model, weights=weights), fitted.classifier.runner
         )
@@ -54,23 +54,19 @@ def label_noise(dataset: Dataset, fitted: Fitted) -> dict[str, Any] | None:
             return [float(np.mean(answers == each)) for each in (split.labels, *labels)]
 
         memorised, corrected = shares(train.take(wrong), true[wrong])
-        return {
-            "epoch": epoch,
-            "validation_accuracy": shares(fitted.validation)[0],
-            "right_labels_fitted": shares(train.take(right))[0],
-            "wrong_labels_memorised": memorised,
-            "wrong_labels_corrected": corrected,
-        }
+        return NoiseFigures(
+            epoch=epoch,
+            validation_accuracy=shares(fitted.validation)[0],
+            right_labels_fitted=shares(train.take(right))[0],
+            wrong_labels_memorised=memorised,
+            wrong_labels_corrected=corrected,
+        )
 
     best_epoch, last_epoch = fitted.history.best_epoch, len(fitted.history.epochs)
     last = figures(last_epoch, fitted.last_weights)
     best = figures(best_epoch, fitted.classifier.model.weights) if best_epoch < last_epoch else last
-    counts = {
-        "validation": len(fitted.validation or ()),
-        "right_labels": len(right),
-        "wrong_labels": len(wrong),
-    }
-    return {"changed": dataset.facts["label_noise"], "counts": counts, "best": best, "last": last}
+    counts = NoiseCounts(len(fitted.validation or ()), len(right), len(wrong))
+    return LabelNoise(changed=dataset.facts["label_noise"], counts=counts, best=best, last=last)
 
 
 def sample(places: np.ndarray, most: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Score a classifier on a split, and record the result in its run."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from cifar_jax.inference.classifier import Classifier
 from cifar_jax.inference.logit_tables import top_classes, top_probabilities
 from cifar_jax.reports import evidence
 from cifar_jax.runs.folder import Run
+from cifar_jax.runs.records import Scores
 
 
 @dataclass(frozen=True)
 class Scored:
     split: Split
     logits: np.ndarray
-    metrics: dict[str, Any]
+    scores: Scores
 
 
 def score_split(
@@ -33,21 +33,18 @@ def score_split(
     If it has seen them all they all count, and the metrics say that they are not held out. `known`
     holds the logits of the images that count, with and without the views, if they are at hand.
     """
-    facts: dict[str, Any] = {}
+    left_out = 0
     if not (unseen := split.unseen()):
         notice(f"{name} is not held out: the model has seen each image, a copy or its group")
-        facts["all_trained_on"] = True
     elif left_out := len(split) - len(unseen):
         notice(f"{name}: left out {left_out:,} images whose copy or group the model has seen")
-        facts["left_out_as_trained_on"] = left_out
         split = unseen
     logits, plain = known or classifier.split_logits(split)
+    scores = score(logits, split.labels, classifier.classes, classifier.temperature, split.groups)
+    scores = replace(scores, all_trained_on=not unseen, left_out_as_trained_on=left_out)
     if classifier.model.views != "plain":
-        facts["accuracy_no_tta"] = float((top_classes(plain) == split.labels).mean())
-    metrics = score(
-        logits, split.labels, classifier.classes, classifier.temperature, groups=split.groups
-    )
-    return Scored(split, logits, metrics | facts)
+        scores = replace(scores, accuracy_no_tta=float((top_classes(plain) == split.labels).mean()))
+    return Scored(split, logits, scores)
 
 
 def record(run: Run, classifier: Classifier, scored: dict[str, Scored]) -> None:

@@ -15,6 +15,7 @@ from cifar_jax.reports import evidence
 from cifar_jax.reports.facts import Facts
 from cifar_jax.runs.folder import Run
 from cifar_jax.runs.identity import Identity
+from cifar_jax.runs.records import Metrics
 
 REPEATS = ("seed", "data.fold", "eval.test")  # keys in which the runs of one setting may differ
 EXPLODED_LOSS = 1000.0  # guessing among 10,000 classes has a loss of 9.2
@@ -56,7 +57,7 @@ def differing(settings: Sequence[dict[str, Any]]) -> list[str]:
 class Repeat:
     run: Run
     identity: Identity
-    metrics: dict[str, Any]
+    metrics: Metrics
     history: list[dict[str, float]]
     images: tuple[str, ...]  # fingerprints of the scored images with their labels, and the classes
     ids: np.ndarray
@@ -66,14 +67,14 @@ class Repeat:
     @classmethod
     def read(cls, run: Run, split: str) -> Self:
         facts, identity = Facts.read(run), Identity.read(run)
-        if not facts.metrics.get(split):
+        if split not in facts.metrics.splits:
             advice = (
                 "train it with data.val_fraction above 0, or give --split=test"
                 if split == "validation"
                 else "run `cifar-jax evaluate RUN --split=test` first"
             )
             raise InputError(f"{run.root} has no {split} figure; {advice}")
-        if facts.metrics[split].get("all_trained_on"):
+        if facts.metrics.splits[split].all_trained_on:
             raise InputError(f"{run.root} has trained on all its {split} images; leave it out")
         scored = evidence.load(run, split, 1.0)
         images = facts.data["splits"][split]["fingerprint"], *facts.classes

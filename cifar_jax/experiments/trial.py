@@ -16,6 +16,7 @@ from cifar_jax.evaluation.assessment import assess
 from cifar_jax.files import read_json, write_json
 from cifar_jax.inference.saved_model import is_whole
 from cifar_jax.reports.build import build_report
+from cifar_jax.reports.facts import read_metrics
 from cifar_jax.runs.folder import Run
 from cifar_jax.runs.identity import claimed
 from cifar_jax.training.fit import Fitted, fit, remake_model, trained_on
@@ -68,7 +69,8 @@ class _Folder:
         return read_json(self.run.data)["image_shape"] if self.run.data.exists() else None
 
     def metrics(self) -> dict[str, Any]:
-        return read_json(self.run.metrics)
+        stored, caveats = read_json(self.run.metrics), read_metrics(self.run).caveats
+        return stored | ({"caveats": list(caveats)} if caveats else {})
 
     def record_location(self, setup: Setup) -> None:
         """The data may have moved, and the other commands must still find it."""
@@ -77,8 +79,8 @@ class _Folder:
             write_json(self.run.data, recorded | {"location": location})
 
     def remake_model(self, setup: Setup) -> None:
-        metrics = self.metrics()
-        remake_model(setup, self.run, self.cache, metrics["best_epoch"], metrics["temperature"])
+        metrics = read_metrics(self.run)
+        remake_model(setup, self.run, self.cache, metrics.best_epoch, metrics.temperature)
 
     def record_provenance(self, setup: Setup) -> None:
         record_provenance(setup, trained_on(setup, self.cache), self.run)

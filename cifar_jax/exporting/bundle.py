@@ -27,6 +27,7 @@ from cifar_jax.reports.markdown import to_markdown
 from cifar_jax.reports.sharing import shareable, without_paths, without_pictures
 from cifar_jax.runs.folder import Run
 from cifar_jax.runs.identity import Identity
+from cifar_jax.runs.records import to_json
 from cifar_jax.training.starting_point import StartingPoint
 
 CARD = "MODEL_CARD.md"
@@ -100,7 +101,7 @@ def _write_records(run: Run, copy: Run, facts: Facts) -> None:
     write_json(copy.config, without_paths(read_json(run.config)))
     write_json(copy.data, facts.data)
     write_json(copy.environment, facts.environment)
-    write_json(copy.metrics, facts.metrics)
+    write_json(copy.metrics, to_json(facts.metrics))
     write_json(copy.network, facts.network)
     shutil.copyfile(run.history, copy.history)
     if run.predictions.is_file():

@@ -7,7 +7,7 @@ luck of a small sample. docs/report.md lists the thresholds.
 import math
 from collections.abc import Iterator
 
-from cifar_jax.analysis.weak_classes import weak_classes
+from cifar_jax.analysis.metrics import weak_classes
 from cifar_jax.reports.blocks import Note
 from cifar_jax.reports.cautions import NOTICEABLE, few_images, run_cautions, uneven_classes
 from cifar_jax.reports.facts import SPLIT_WORDS, Facts
@@ -55,33 +55,33 @@ def _shortcut(facts: Facts) -> Iterator[Note]:
 
 
 def _fit(facts: Facts) -> Iterator[Note]:
-    train, held_out = facts.metrics.get("train"), facts.metrics[facts.tuning_split]
+    train, held_out = facts.metrics.train, facts.metrics.splits[facts.tuning_split]
     if not train:
         return
-    seen = f"It gets {percent(train['accuracy'])} of its training images right"
+    seen = f"It gets {percent(train.accuracy)} of its training images right"
     # Labels that were made wrong on purpose are not there to be learnt.
     learnable = 1 - facts.data.get("label_noise", 0)
-    wide = train["accuracy"] - held_out["accuracy"] >= WIDE_GAP
-    if wide and train["accuracy_ci95"][0] > held_out["accuracy_ci95"][1]:
+    wide = train.accuracy - held_out.accuracy >= WIDE_GAP
+    if wide and train.accuracy_ci95[0] > held_out.accuracy_ci95[1]:
         yield Note(
             "Overfitting",
-            f"{seen}, but {percent(held_out['accuracy'])} in {facts.tuning_split}.",
+            f"{seen}, but {percent(held_out.accuracy)} in {facts.tuning_split}.",
             "More pictures help most. Next come weight decay and stronger augmentation, such as:",
             "--config.augment." + ("mixup=0.4" if facts.config["augment.crop"] else "crop=2"),
         )
-    elif train["accuracy_ci95"][1] < GOOD_FIT * learnable:
+    elif train.accuracy_ci95[1] < GOOD_FIT * learnable:
         yield Note(
             "Underfitting",
             f"{seen}, so it has not yet learnt even those.",
             "Use a larger network, less augmentation, or more epochs:",
-            f"--config.train.epochs={3 * facts.metrics['epochs']}",
+            f"--config.train.epochs={3 * facts.metrics.epochs}",
         )
 
 
 def _weak_classes(facts: Facts) -> Iterator[Note]:
-    scores = facts.metrics[facts.tuning_split]
-    mean = scores["balanced_accuracy"]
-    if weak := [row for row in weak_classes(scores) if row["recall"] < mean - WEAK_BY]:
+    scores = facts.metrics.splits[facts.tuning_split]
+    mean = scores.balanced_accuracy
+    if weak := [row for row in weak_classes(scores) if (row.recall or 0) < mean - WEAK_BY]:
         yield Note(
             "A weak class" if len(weak) == 1 else f"{len(weak):,} weak classes",
             f"Mean recall in {SPLIT_WORDS[facts.tuning_split]} is {percent(mean)}. "
@@ -93,17 +93,17 @@ def _weak_classes(facts: Facts) -> Iterator[Note]:
 
 def _uneven_classes(facts: Facts) -> Iterator[Note]:
     if facts.config["data.balance"] == "none":
-        yield from uneven_classes(facts.tuning_split, facts.metrics[facts.tuning_split])
+        yield from uneven_classes(facts.tuning_split, facts.metrics.splits[facts.tuning_split])
 
 
 def _miscalibration(facts: Facts) -> Iterator[Note]:
     scores = facts.scores
     # About the most that chance gives an honest model.
-    luck = 1.5 / math.sqrt(scores.get("effective_count", scores["count"]))
-    if scores["ece"] > NOTICEABLE + luck:
+    luck = 1.5 / math.sqrt(scores.effective_count or scores.count)
+    if scores.ece > NOTICEABLE + luck:
         yield Note(
             "Confidence is not to be trusted",
-            f"It averages {percent(scores['mean_confidence'])} while "
-            f"{percent(scores['accuracy'])} of answers are right (ECE {scores['ece']:.3f}).",
+            f"It averages {percent(scores.mean_confidence)} while "
+            f"{percent(scores.accuracy)} of answers are right (ECE {scores.ece:.3f}).",
             "Calibration needs a validation split of pictures like those the model will meet.",
         )

@@ -43,7 +43,7 @@ def card(report: Document, facts: Facts, model: dict[str, Any], has_source: bool
     ]
     sections = [model_card(facts), Section("Using it", use)]
     if facts.is_held_out:
-        rows = [[row["name"], *class_cells(row)] for row in facts.scores["per_class"]]
+        rows = [[row.name, *class_cells(row)] for row in facts.scores.per_class]
         table = Table(["Class", *CLASS_COLUMNS], rows)
         sections.append(Section("Each class", [Text(f"On the {facts.images}."), table]))
     return report._replace(sections=sections)

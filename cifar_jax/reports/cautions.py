@@ -12,6 +12,7 @@ from typing import Any
 from cifar_jax.reports.blocks import Note
 from cifar_jax.reports.facts import SPLIT_WORDS, Facts, is_held_out
 from cifar_jax.reports.wording import counted, images, interval, listed, percent
+from cifar_jax.runs.records import Scores, from_json
 
 VERY_WIDE_INTERVAL = 0.15
 NOTICEABLE = 0.05
@@ -21,27 +22,24 @@ BALANCE_CLASSES = (
     "--config.data.balance=weights",
 )
 
-Scores = dict[str, Any]  # one split's metrics
-
 
 def run_warnings(facts: Facts) -> list[str]:
     """The sentences that `train` ends with: the run's caveats, and then its cautions."""
     return [*facts.caveats, *(note.seen for note in run_cautions(facts))]
 
 
-def split_warnings(split: str, scores: Scores) -> list[str]:
+def split_warnings(split: str, result: dict[str, Any]) -> list[str]:
     """The same for the result of `evaluate`, which is about one split."""
+    scores = from_json(result, Scores)
     notes = [*_leakage({split: scores}, 0), *_trained_on(split, scores)]
     if is_held_out(split, scores):
         notes += _of_figure(split, scores)
-    return [*scores.get("caveats", ()), *(note.seen for note in notes)]
+    return [*result.get("caveats", ()), *(note.seen for note in notes)]
 
 
 def run_cautions(facts: Facts) -> list[Note]:
     """What undermines the figure that the run's report leads with."""
-    scored = {
-        name: facts.metrics[name] for name in ("validation", "test") if facts.metrics.get(name)
-    }
+    scored = {name: scores for name, scores in facts.metrics.splits.items() if name != "train"}
     notes = list(_leakage(scored, facts.data.get("leaks", {}).get("count", 0)))
     notes += [note for name, scores in scored.items() for note in _trained_on(name, scores)]
     notes += _no_test(facts)
@@ -58,33 +56,33 @@ def run_cautions(facts: Facts) -> list[Note]:
 
 def few_images(split: str, scores: Scores, widest: float) -> Iterator[Note]:
     """A note if the accuracy's interval is wider than `widest`."""
-    low, high = scores["accuracy_ci95"]
+    low, high = scores.accuracy_ci95
     if high - low > widest:
         # The width falls as 1 / sqrt(n).
-        needed = scores.get("effective_count", scores["count"]) * ((high - low) / 0.04) ** 2
+        needed = (scores.effective_count or scores.count) * ((high - low) / 0.04) ** 2
         yield Note(
             f"Too few {split} images to tell",
             f"With {_images(split, scores)}, the true accuracy could be anywhere from "
             f"{interval((low, high))}.",
-            f"About {math.ceil(needed / 100) * 100:,}{' groups' * ('group_count' in scores)} "
+            f"About {math.ceil(needed / 100) * 100:,}{' groups' * bool(scores.group_count)} "
             "would pin it to 2 points either way.",
         )
 
 
 def uneven_classes(split: str, scores: Scores) -> Iterator[Note]:
     """A note if the accuracy is clearly above the mean of the classes' recalls."""
-    if scores["accuracy_ci95"][0] - scores["balanced_accuracy"] > NOTICEABLE:
+    if scores.accuracy_ci95[0] - scores.balanced_accuracy > NOTICEABLE:
         yield Note(
             "Large classes flatter the accuracy",
-            f"The accuracy on the {_images(split, scores)} is {percent(scores['accuracy'])}, but "
-            f"{percent(scores['balanced_accuracy'])} when every class counts the same.",
+            f"The accuracy on the {_images(split, scores)} is {percent(scores.accuracy)}, but "
+            f"{percent(scores.balanced_accuracy)} when every class counts the same.",
             *BALANCE_CLASSES,
         )
 
 
 def commonest_share(scores: Scores) -> float:
     """The accuracy of always naming the class that has the most of these images."""
-    return max(row["count"] for row in scores["per_class"]) / scores["count"]
+    return max(row.count for row in scores.per_class) / scores.count
 
 
 def _of_figure(split: str, scores: Scores) -> Iterator[Note]:
@@ -104,7 +102,7 @@ def _leakage(scored: dict[str, Scores], leaks: int) -> Iterator[Note]:
     if left_out := [
         images(count, SPLIT_WORDS.get(name, ""))
         for name, scores in scored.items()
-        if (count := scores.get("left_out_as_trained_on"))
+        if (count := scores.left_out_as_trained_on)
     ]:
         sentences.append(
             f"The scores leave out {listed(left_out)} that the model has seen in training: the "
@@ -134,7 +132,7 @@ def _no_test(facts: Facts) -> Iterator[Note]:
     if facts.split == "test":
         return
     remedy = SCORE_NEW_PICTURES
-    if "test" in facts.data["splits"] and not facts.metrics.get("test"):
+    if "test" in facts.data["splits"] and not facts.metrics.test:
         remedy = "When tuning is over, score the test split:", "cifar-jax evaluate RUN --split=test"
     if facts.is_held_out:
         yield Note(
@@ -153,15 +151,15 @@ def _no_test(facts: Facts) -> Iterator[Note]:
 
 def _no_better_than_guessing(split: str, scores: Scores) -> Iterator[Note]:
     share = commonest_share(scores)
-    commonest = max(scores["per_class"], key=lambda row: row["count"])["name"]
+    commonest = max(scores.per_class, key=lambda row: row.count).name
     baseline = f"Always naming the commonest class, {commonest}, would score {percent(share)}"
     # On the pictures of a single class, no model could beat that.
-    is_unclear = scores["accuracy_ci95"][0] <= share < 1
+    is_unclear = scores.accuracy_ci95[0] <= share < 1
     baseline += (
-        f", and {percent(scores['accuracy'])} is not clearly above that." if is_unclear else "."
+        f", and {percent(scores.accuracy)} is not clearly above that." if is_unclear else "."
     )
-    if missed := [row for row in scores["per_class"] if row["count"] and not row["predicted"]]:
-        names = [f"{row['name']} ({counted(row['count'], 'image')})" for row in missed]
+    if missed := [row for row in scores.per_class if row.count and not row.predicted]:
+        names = [f"{row.name} ({counted(row.count, 'image')})" for row in missed]
         yield Note(
             "A class is never predicted" if len(missed) == 1 else "Classes are never predicted",
             f"On the {_images(split, scores)}, the model never predicts {listed(names, 'or')}. "
@@ -177,7 +175,7 @@ def _no_better_than_guessing(split: str, scores: Scores) -> Iterator[Note]:
 
 
 def _absent_classes(split: str, scores: Scores) -> Iterator[Note]:
-    if absent := [row["name"] for row in scores["per_class"] if not row["count"]]:
+    if absent := [row.name for row in scores.per_class if not row.count]:
         yield Note(
             "A class is not measured" if len(absent) == 1 else "Classes are not measured",
             f"None of the {_images(split, scores)} is of {listed(absent, 'or')}, so the accuracy "
@@ -189,16 +187,16 @@ def _absent_classes(split: str, scores: Scores) -> Iterator[Note]:
 def _shift(facts: Facts) -> Iterator[Note]:
     if facts.split == facts.tuning_split:
         return
-    validation, test = facts.metrics["validation"], facts.scores
-    if validation["accuracy_ci95"][0] - test["accuracy_ci95"][1] > 0.02:
+    validation, test = facts.metrics.splits[facts.tuning_split], facts.scores
+    if validation.accuracy_ci95[0] - test.accuracy_ci95[1] > 0.02:
         yield Note(
             "Test is harder than validation",
-            f"Validation scored {percent(validation['accuracy'])} and test "
-            f"{percent(test['accuracy'])}: too far apart for chance.",
+            f"Validation scored {percent(validation.accuracy)} and test "
+            f"{percent(test.accuracy)}: too far apart for chance.",
             "Look for a difference in how they were collected, and for pictures in validation "
             "that belong with training ones, which data.group_by can keep together.",
         )
 
 
 def _images(split: str, scores: Scores) -> str:
-    return images(scores["count"], SPLIT_WORDS.get(split, ""), scores.get("group_count"))
+    return images(scores.count, SPLIT_WORDS.get(split, ""), scores.group_count)

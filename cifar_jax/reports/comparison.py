@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cifar_jax.analysis.significance import RISK
-from cifar_jax.console import aligned
+from cifar_jax.analysis.intervals import RISK
+from cifar_jax.console import aligned, printable
 from cifar_jax.files import write_text
-from cifar_jax.reports.blocks import Block, Document, Figures, Section, Table, Text
+from cifar_jax.reports.blocks import Block, Document, Figures, Note, Section, Table, Text
 from cifar_jax.reports.comparison_figures import curves_section, estimates_figure
 from cifar_jax.reports.html import framed, to_html
 from cifar_jax.reports.wording import ABSENT, counted, images, interval, listed, percent, plain
@@ -34,20 +34,23 @@ class Comparison:
     failures: dict[str, str] = field(default_factory=dict)  # a sweep's, by trial
     folder: Path | None = None
     group_count: int | None = None  # of the images, if some are not independent
+    caveats: list[str] = field(default_factory=list)  # those of the runs, each once
 
     def __fspath__(self) -> str:
         return os.fspath(self.folder or "")
 
     def __repr__(self) -> str:
         tables = (aligned([table.header, *table.rows], table.words) for table in self.tables())
-        return "\n\n".join([*tables, self.headline()])
+        warnings = (f"\nwarning: {printable(caveat)}" for caveat in self.caveats)
+        return "\n\n".join([*tables, self.headline()]) + "".join(warnings)
 
     def _repr_html_(self) -> str:
         return framed(to_html(self.document()))
 
     def as_json(self) -> dict[str, Any]:
         names = ["split", "images", *["group_count"] * bool(self.group_count)]
-        return {name: getattr(self, name) for name in (*names, "best", "rows", "failures")}
+        names += ["best", "rows", "failures", *["caveats"] * bool(self.caveats)]
+        return {name: getattr(self, name) for name in names}
 
     def save(self, page: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the page. Raises `InputError` if the file exists, unless `overwrite` is set."""
@@ -83,6 +86,7 @@ class Comparison:
         estimates = estimates_figure(self.rows, self.labels, self.split)
         blocks: list[Block] = [
             *self.tables(),
+            *(Note("Read this first", caveat, "") for caveat in self.caveats),
             Text(self.headline()),
             Text(METHOD),
             Figures([estimates]),

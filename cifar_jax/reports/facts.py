@@ -1,8 +1,10 @@
 """Everything that a report is made from, read from the run folder."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import msgspec
 
 from cifar_jax.analysis.metrics import per_class
 from cifar_jax.config import flatten
@@ -13,8 +15,15 @@ from cifar_jax.reports.evidence import Evidence
 from cifar_jax.reports.findings import Finding
 from cifar_jax.reports.wording import images
 from cifar_jax.runs.folder import Run
+from cifar_jax.runs.records import Metrics, Scores, from_json
 
 SPLIT_WORDS = {"train": "training", "validation": "validation", "test": "test"}
+NOT_IN_FORMAT_1 = dict.fromkeys(("predicted", "precision_ci95", "recall_ci95"))
+FORMAT_1_CAVEAT = (
+    "An earlier cifar-jax split and scored this run without regard to groups, such as the frames "
+    "of one scene, so its figures may be far too high. `cifar-jax evaluate RUN --split={}` scores "
+    "it without the pictures that the model has seen."
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +31,7 @@ class Facts:
     config: dict[str, Any]  # by dotted key
     environment: dict[str, Any]
     data: dict[str, Any]
-    metrics: dict[str, Any]
+    metrics: Metrics
     network: dict[str, Any]
     history: list[dict[str, float]]  # a row lacks the keys of its empty cells
     split: str  # the one that the report is about: test or validation if held out, or else train
@@ -37,16 +46,17 @@ class Facts:
     @classmethod
     def read(cls, run: Run) -> Self:
         run.require_finished()
-        metrics, data = read_json(run.metrics), read_json(run.data)
-        held_out = [name for name in SPLIT_WORDS if is_held_out(name, metrics.get(name))]
+        metrics, data = read_metrics(run), read_json(run.data)
+        held_out = [name for name, scores in metrics.splits.items() if is_held_out(name, scores)]
         split = held_out[-1] if held_out else "train"
         loaded = {
-            name: evidence.load(run, name, metrics["temperature"]) for name in held_out or [split]
+            name: evidence.load(run, name, metrics.temperature) for name in held_out or [split]
         }
         for name, saved in loaded.items():
-            if "predicted" not in metrics[name]["per_class"][0]:  # from an earlier version
+            if _is_format_1(scores := metrics.splits[name]):
                 rows = per_class(saved.labels, saved.predictions, data["classes"])
-                metrics[name]["per_class"] = rows
+                updated: dict[str, Any] = {name: replace(scores, per_class=rows)}
+                metrics = replace(metrics, **updated)
         return cls(
             config=flatten(read_json(run.config)),
             environment=read_json(run.environment),
@@ -67,8 +77,8 @@ class Facts:
         return self.data["classes"]
 
     @property
-    def scores(self) -> dict[str, Any]:
-        return self.metrics[self.split]
+    def scores(self) -> Scores:
+        return self.metrics.splits[self.split]
 
     @property
     def images(self) -> str:
@@ -77,8 +87,8 @@ class Facts:
 
     def images_of(self, split: str) -> str:
         """A scored split's images in words: `60 validation images in 10 groups`."""
-        scores = self.metrics[split]
-        return images(scores["count"], SPLIT_WORDS[split], scores.get("group_count"))
+        scores = self.metrics.splits[split]
+        return images(scores.count, SPLIT_WORDS[split], scores.group_count)
 
     @property
     def is_held_out(self) -> bool:
@@ -88,7 +98,7 @@ class Facts:
     @property
     def caveats(self) -> list[str]:
         """Whole sentences on what the way the data was cut means for the figures."""
-        return self.metrics.get("caveats", [])
+        return list(self.metrics.caveats)
 
     @property
     def tuning_split(self) -> str:
@@ -96,9 +106,38 @@ class Facts:
         return "validation" if self.validation else self.split
 
 
-def is_held_out(split: str, scores: dict[str, Any] | None) -> bool:
+def is_held_out(split: str, scores: Scores | dict[str, Any] | None) -> bool:
     """Whether the split was scored, on images that the model had not seen in training."""
-    return split != "train" and scores is not None and not scores.get("all_trained_on")
+    return split != "train" and scores is not None and not from_json(scores, Scores).all_trained_on
+
+
+def read_metrics(run: Run) -> Metrics:
+    """A finished run's metrics.json. Whatever shows a stored figure reads it through this.
+
+    Figures that format 1 stored for a user's own pictures gain a caveat here. Raises `InputError`
+    if the file cannot be read.
+    """
+    content = read_json(run.metrics)
+    try:
+        for scores in filter(None, map(content.get, SPLIT_WORDS)):
+            scores["per_class"] = [NOT_IN_FORMAT_1 | row for row in scores["per_class"]]
+        metrics = from_json(content, Metrics)
+    except (AttributeError, KeyError, TypeError, msgspec.ValidationError) as error:
+        raise InputError(
+            f"cannot read {run.metrics}: {error}; delete it, and run `train` again to remake it"
+        ) from error
+    if any(is_held_out(name, each) and _is_format_1(each) for name, each in metrics.splits.items()):
+        from cifar_jax.data.sources.opening import is_published
+
+        if not is_published(read_json(run.config)["data"]["source"]):
+            split = "test" if "test" in read_json(run.data)["splits"] else "validation"
+            return replace(metrics, caveats=(FORMAT_1_CAVEAT.format(split), *metrics.caveats))
+    return metrics
+
+
+def _is_format_1(scores: Scores) -> bool:
+    """The scores tell, and not run.json: a run that is resumed today is scored by today's rules."""
+    return scores.per_class[0].predicted is None
 
 
 def _read_history(run: Run) -> list[dict[str, float]]:

@@ -46,7 +46,7 @@ def shareable(facts: Facts) -> Facts:
         config=config,
         environment=without_paths(facts.environment),
         data=without_paths(_shareable_data(facts)),
-        metrics=facts.metrics | ({"caveats": without_paths(caveats)} if caveats else {}),
+        metrics=replace(facts.metrics, caveats=tuple(without_paths(caveats))),
         evidence=replace(facts.evidence, ids=np.array(without_paths(facts.evidence.ids.tolist()))),
         explanations=cleaned(facts.explanations),
         audits=cleaned(facts.audits),

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cifar_jax.runs.records import ClassScores, from_json
+
 ABSENT = "\N{EN DASH}"
 LAYER_COLUMNS = ("Layer", "Kind", "Output", "Parameters", "FLOPs")
 CLASS_COLUMNS = ("Images", "Recall (95% interval)", "Predicted", "Precision (95% interval)", "F1")
@@ -71,21 +73,22 @@ def listed(names: Sequence[str], conjunction: str = "and", most: int = 5) -> str
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
 
 
-def class_cells(row: dict[str, Any]) -> list[str]:
-    """One class's figures, under CLASS_COLUMNS."""
+def class_cells(scores: ClassScores | dict[str, Any]) -> list[str]:
+    """One class's figures, under CLASS_COLUMNS. It also takes a row of `evaluate`'s result."""
+    row = from_json(scores, ClassScores)
     return [
-        f"{row['count']:,}{in_groups(row.get('group_count'))}" if row["count"] else "absent",
-        estimate(row["recall"], row["recall_ci95"]),
-        f"{row['predicted']:,}",
-        estimate(row["precision"], row["precision_ci95"]) if row["predicted"] else ABSENT,
-        percent(row["f1"]),
+        f"{row.count:,}{in_groups(row.group_count)}" if row.count else "absent",
+        estimate(row.recall, row.recall_ci95),
+        f"{row.predicted:,}",
+        estimate(row.precision, row.precision_ci95) if row.predicted else ABSENT,
+        percent(row.f1),
     ]
 
 
-def recall_of(row: dict[str, Any]) -> str:
+def recall_of(row: ClassScores) -> str:
     """`dog (72.0% of 400 images; 67.4% to 76.2%)`"""
-    among = images(row["count"], group_count=row.get("group_count"))
-    return f"{row['name']} ({percent(row['recall'])} of {among}; {interval(row['recall_ci95'])})"
+    among = images(row.count, group_count=row.group_count)
+    return f"{row.name} ({percent(row.recall)} of {among}; {interval(row.recall_ci95 or (0, 1))})"
 
 
 def shortened(text: str, most: int) -> str:

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -99,3 +100,15 @@ def test_folds_are_even_in_each_class_and_keep_groups_together():
     assert np.array_equal(folds[30:50], folds[:20])
     with pytest.raises(InputError, match="too few for 3 folds"):
         assign_folds(split.take(slice(5)), 3, seed=0)
+
+
+def test_pgd_fools_whatever_fgsm_fools():
+    def forward(pixels):
+        """Small steps stop on a low hill at 102. Only a step of 8 reaches the wrong class."""
+        margin = jnp.interp(pixels.mean((1, 2, 3)), jnp.array([99.0, 102, 106, 108]), heights)
+        return jnp.stack([jnp.zeros_like(margin), margin], axis=1)
+
+    heights = jnp.array([-3.0, -1, -3, 1])
+    images, labels = np.full((2, 4, 4, 1), 100, np.uint8), np.zeros(2, int)
+    for attack in (Attacker(forward).fgsm, Attacker(forward).pgd):
+        assert (attack(labels, images, 8) == 108).all()

@@ -44,12 +44,12 @@ def test_sixty_frames_of_ten_scenes_are_ten_observations(scenes_right):
     labels = scenes % 2
     logits = np.eye(2)[np.where(scenes < scenes_right, labels, 1 - labels)]
     found = score(logits, labels, "ab", groups=1000 - scenes)
-    assert (found["count"], found["group_count"]) == (60, 10)
-    assert found["accuracy_ci95"] == wilson(scenes_right, 10)
-    first, hits = found["per_class"][0], (scenes_right + 1) // 2
-    assert (first["count"], first["group_count"]) == (30, 5)
-    assert first["recall_ci95"] == wilson(hits, 5)
-    assert first["precision_ci95"] == wilson(hits, first["predicted"] // 6)
+    assert (found.count, found.group_count) == (60, 10)
+    assert found.accuracy_ci95 == wilson(scenes_right, 10)
+    first, hits = found.per_class[0], (scenes_right + 1) // 2
+    assert (first.count, first.group_count) == (30, 5)
+    assert first.recall_ci95 == wilson(hits, 5)
+    assert first.precision_ci95 == wilson(hits, first.predicted // 6)
 
 
 def test_groups_of_one_change_nothing():

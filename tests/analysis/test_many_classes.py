@@ -63,7 +63,7 @@ def test_no_step_holds_all_the_logits(tmp_path, monkeypatch):
         evidence.record(run, names, {"test": (split, logits)})
         saved = evidence.load(run, "test", fit_temperature(logits, split.labels))
         scores = score(saved.logits, saved.labels, names, saved.temperature)
-        assert saved.confidence.mean() == pytest.approx(scores["mean_confidence"])
+        assert saved.confidence.mean() == pytest.approx(scores.mean_confidence)
         Confusion.of(saved.labels, saved.predictions, classes)
         peak = tracemalloc.get_traced_memory()[1]
     finally:

@@ -11,6 +11,7 @@ from cifar_jax.analysis import calibration
 from cifar_jax.analysis.intervals import wilson_interval
 from cifar_jax.analysis.metrics import confusion_matrix, score
 from cifar_jax.errors import CifarJaxError, InputError
+from cifar_jax.runs.records import Scores, from_json, to_json
 
 quick = settings(max_examples=20, derandomize=True, deadline=None, database=None)
 
@@ -44,13 +45,13 @@ def test_metrics_equal_scikit_learns(count, classes, temperature, seed):
         if k < classes
     }
     found = score(logits, labels, list(map(str, every)), temperature)
-    assert {name: found[name] for name in expected} == pytest.approx(expected)
-    assert [found["per_class"][i]["f1"] for i in present] == pytest.approx(f1)
+    assert {name: getattr(found, name) for name in expected} == pytest.approx(expected)
+    assert [found.per_class[i].f1 for i in present] == pytest.approx(f1)
     plain = sk.log_loss(labels, special.softmax(logits, axis=1), labels=every)
-    assert found["uncalibrated"]["nll"] == pytest.approx(plain)
+    assert found.uncalibrated.nll == pytest.approx(plain)
     matrix = sk.confusion_matrix(labels, guesses, labels=every)
     assert (confusion_matrix(labels, guesses, classes) == matrix).all()
-    assert json.loads(json.dumps(found, allow_nan=False)) == found
+    assert from_json(json.loads(json.dumps(to_json(found), allow_nan=False)), Scores) == found
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 7), (7, 7), (3, 10), (9225, 10000)])
@@ -61,9 +62,9 @@ def test_interval_equals_scipys(right, count):
 
 def test_absent_class_is_shown_and_left_out_of_the_means():
     found = score(np.eye(3)[[0, 0, 1, 2]], np.array([0, 0, 1, 1]), "abc")
-    assert list(found["per_class"][2].values()) == ["c", 0, None, None, None, 1, None, None]
-    assert found["macro_recall"] == 0.75
-    assert not [name for name in found if name.startswith("top")]
+    assert list(to_json(found.per_class[2]).values()) == ["c", 0, None, None, None, 1, None, None]
+    assert found.macro_recall == 0.75
+    assert not [name for name in to_json(found) if name.startswith("top")]
 
 
 def test_last_bin_is_closed():
@@ -73,7 +74,7 @@ def test_last_bin_is_closed():
 
 def test_ece_weighs_bins_by_their_images():
     logits = np.log([[0.9, 0.1]] * 3 + [[0.62, 0.38]])
-    assert score(logits, np.array([0, 0, 0, 1]), "ab")["ece"] == pytest.approx((0.3 + 0.62) / 4)
+    assert score(logits, np.array([0, 0, 0, 1]), "ab").ece == pytest.approx((0.3 + 0.62) / 4)
 
 
 def test_coverage_counts_a_confidence_equal_to_the_threshold():
@@ -94,7 +95,7 @@ def test_a_perfect_validation_set_earns_no_certainty(count, margin):
     labels = np.arange(count) % 4
     logits = margin * np.eye(4)[labels]
     found = score(logits, labels, "abcd", calibration.fit_temperature(logits, labels))
-    assert found["mean_confidence"] == pytest.approx((count + 1) / (count + 2), abs=1e-5)
+    assert found.mean_confidence == pytest.approx((count + 1) / (count + 2), abs=1e-5)
 
 
 def test_no_evidence_leaves_the_temperature_at_one():

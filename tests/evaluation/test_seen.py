@@ -147,3 +147,15 @@ def test_a_deep_models_scale_is_saved_and_used(config, tmp_path):
     assert np.array_equal(
         model.logits(tmp_path / "set/b/39.tif"), model.logits(np.uint8(values >> 4))
     )
+
+
+def test_a_model_without_thumbnails_says_that_it_may_miss_groups(resaved, tmp_path, capsys):
+    other = save(tmp_path / "other", range(300, 310))
+    (bundle,) = cifar_jax.export(resaved, "bundle", tmp_path / "bundle.zip").files
+    for model in (bundle, shutil.copytree(resaved.workdir / "model", tmp_path / "model")):
+        (caveat,) = cifar_jax.evaluate(model, other)["caveats"]
+        assert "lacks thumbnails" in caveat and "Evaluate the run folder" in caveat
+    assert main(["evaluate", str(bundle), f"--data={other}"]) == 0
+    assert f"warning: {caveat}" in capsys.readouterr().out
+    for model in (resaved, resaved.workdir / "model"):
+        assert "caveats" not in cifar_jax.evaluate(model, other)

@@ -1,5 +1,6 @@
 """A comparison claims no more than its runs can show."""
 
+import json
 import shutil
 
 import numpy as np
@@ -61,3 +62,15 @@ def test_the_headline_names_the_rows_that_the_best_does_not_clearly_beat():
         "#5. One seed cannot show that its lead over #4 holds. On other validation images its "
         "90.00% could be 80.0% to 95.0%."
     )
+
+
+def test_the_runs_caveats_follow_the_table(swept, tmp_path):
+    folder = shutil.copytree(swept, tmp_path / "sweep")
+    for number, row in enumerate(cifar_jax.compare(folder).rows):
+        file = folder / row["runs"][0] / "metrics.json"
+        caveats = ["Both are flattered.", *["One is more so."] * number]
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"caveats": caveats}))
+    comparison = cifar_jax.compare(folder)
+    assert str(comparison).endswith("\nwarning: Both are flattered.\nwarning: #2: One is more so.")
+    comparison.save(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text("utf-8").count("Both are flattered.") == 1

@@ -45,8 +45,8 @@ def test_the_check_by_hand():
     images = np.random.default_rng(0).integers(0, 256, (9, 2, 2, 1))
     for sign, violations in ((1, 0), (-1, 512)):
         check = check_convexity(lambda x, s=sign: s * np.square(x - 99).sum((1, 2)), images, [])
-        assert (check["violations"], check["passed"]) == (violations, not violations)
-    assert not check_convexity(lambda x: x.sum((1, 2)), images, [np.array([1, -1e-9])])["passed"]
+        assert (check.violations, check.passed) == (violations, not violations)
+    assert not check_convexity(lambda x: x.sum((1, 2)), images, [np.array([1, -1e-9])]).passed
 
 
 @settings(max_examples=4)
@@ -59,9 +59,7 @@ def test_any_projected_weights_are_convex_at_any_size(activation, height, width)
     variables = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), shapes)
     variables["batch_stats"] = jax.tree.map(np.abs, variables["batch_stats"])
     variables["params"] = jax.jit(lambda p: projected(p, "exp"))(variables["params"])
-    assert check_convexity(jax.jit(lambda x: calling.infer(net, variables, x)), images, [])[
-        "passed"
-    ]
+    assert check_convexity(jax.jit(lambda x: calling.infer(net, variables, x)), images, []).passed
 
 
 def test_lifting_the_readout_changes_no_probability():
@@ -114,10 +112,10 @@ def test_a_trained_network_passes_the_check_and_its_twin_fails(recipe, configure
             if p.startswith("params") and "bias" not in p and not p.endswith("1/kernel")
         ]
         assert run.metrics["test"]["accuracy"] > 0.8
-        assert check["weights"] == sum(w.size for w in later)
-        assert (min(w.min() for w in later) >= 0) == (check["violations"] == 0) == convex
+        assert check.weights == sum(w.size for w in later)
+        assert (min(w.min() for w in later) >= 0) == (check.violations == 0) == convex
         said = "The check passed" if convex else "The check failed"
-        assert check["passed"] == convex and said in (run.workdir / "report.md").read_text("utf-8")
+        assert check.passed == convex and said in (run.workdir / "report.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("recipe", ["ioc", "ioc_cnn"])

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from planted_runs import planted_run, planted_split, split_of
 
-from cifar_jax.analysis.metrics import score
-from cifar_jax.analysis.weak_classes import weak_classes
+from cifar_jax.analysis.metrics import score, weak_classes
 from cifar_jax.cli import main
 from cifar_jax.commands.train import Result
 from cifar_jax.reports import evidence
@@ -19,6 +18,7 @@ from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.figures.chart import Axis, Series, line_chart
 from cifar_jax.reports.markdown import to_markdown
 from cifar_jax.reports.sharing import shareable
+from cifar_jax.runs.records import to_json
 
 CAVEAT = "There are too few subfolders to cut by, so the figure may be too high."
 
@@ -76,7 +76,7 @@ def test_train_says_that_a_class_is_never_predicted(tmp_path, last_lines):
     ],
 )
 def test_each_fault_of_a_figure_gets_one_warning(counts, recalls, more, said):
-    (warning,) = split_warnings("test", scores_of(counts, recalls) | more)
+    (warning,) = split_warnings("test", to_json(scores_of(counts, recalls)) | more)
     assert said in warning
 
 
@@ -132,7 +132,7 @@ def test_a_clearly_weak_class_comes_first(tmp_path):
 
 
 def test_even_two_images_can_show_that_a_class_is_weaker():
-    assert [row["name"] for row in weak_classes(scores_of([18, 2], [1, 0]))] == ["bad"]
+    assert [row.name for row in weak_classes(scores_of([18, 2], [1, 0]))] == ["bad"]
     assert weak_classes(scores_of([18, 2], [1, 0.5])) == []
 
 
@@ -185,7 +185,7 @@ def test_the_data_section_tells_of_groups_and_shares_no_path(tmp_path):
     assert "40 pictures share a group with another. There are 9 groups in all" in text
     assert "Jo Smith/notes" in text
     shared = shareable(facts)
-    assert "Smith" not in json.dumps([shared.data, shared.metrics, sections_of(shared)])
+    assert "Smith" not in json.dumps([shared.data, to_json(shared.metrics), sections_of(shared)])
     assert shared.caveats == ["See scans first."]
     assert "Used scans/list.csv.\n\n60 masks." in sections_of(shared)["Data"]
 

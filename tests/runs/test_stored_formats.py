@@ -11,6 +11,7 @@ import cifar_jax
 from cifar_jax.cli import main
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.evaluation.held_out import find_split
+from cifar_jax.reports.facts import read_metrics
 from cifar_jax.runs.folder import Run
 
 
@@ -90,3 +91,35 @@ def test_such_a_run_resumes_on_its_own_splits(with_copies, capsys):
     assert "resuming from step 10" in capsys.readouterr().err
     assert json.loads(Path("run/data.json").read_text())["splits"] == with_copies
     np.testing.assert_equal(cifar_jax.load("run").model.weights, weights)
+
+
+def test_a_stored_figure_is_never_shown_without_its_caveat(with_copies, capsys):
+    advice, stored = "cifar-jax evaluate RUN --split=test", Path("run/metrics.json").read_bytes()
+    for command in (
+        "train --config=run/config.json --workdir=run",
+        "compare run --output=page.html",
+        "compare run --format=json",
+        "grade run --config.grade.min_depth=1 --format=json",
+    ):
+        assert main(command.split()) == 0
+        assert capsys.readouterr().out.count(advice) == 1
+    cifar_jax.export("run", "bundle", "bundle.zip")
+    shutil.unpack_archive("bundle.zip", "bundle")
+    for page in ("page.html", "run/report.html", "bundle/MODEL_CARD.md"):
+        assert "without regard to groups" in Path(page).read_text("utf-8")
+    assert len(read_metrics(Run(Path("bundle"))).caveats) == 1
+    assert Path("run/metrics.json").read_bytes() == stored
+
+
+def test_a_stored_figure_on_a_published_set_needs_no_caveat():
+    config = json.loads(Path("run/config.json").read_text())
+    config["data"]["source"] = "cifar10"
+    Path("run/config.json").write_text(json.dumps(config))
+    assert read_metrics(Run.open("run")).caveats == ()
+
+
+@pytest.mark.parametrize("content", ["[]", "{}", '{"test": {"count": 3}}'])
+def test_damaged_metrics_are_named(content):
+    Path("run/metrics.json").write_text(content)
+    with pytest.raises(cifar_jax.InputError, match=r"cannot read .*metrics\.json"):
+        read_metrics(Run.open("run"))

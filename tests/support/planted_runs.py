@@ -8,6 +8,7 @@ from cifar_jax.config import default_config
 from cifar_jax.data.dataset import Split
 from cifar_jax.reports.evidence import record
 from cifar_jax.runs.folder import Run
+from cifar_jax.runs.records import to_json
 
 HOSTILE = [
     "<script>document.title='owned'</script>",
@@ -75,9 +76,10 @@ def planted_run(
     ]
     files.write_text(run.history, files.csv_text(header.split(","), rows))
     metrics = {"parameters": 135, "best_epoch": 2, "epochs": 3, "stopped_early": False}
-    metrics |= {"temperature": 1.0, "views": 1, "latency_ms": 0.5, "seconds": {"total": 3}}
+    metrics |= {"temperature": 1.0, "views": "plain", "latency_ms": 0.5}
+    metrics["seconds"] = {"total": 3, "compile": 1, "train": 1}
     metrics |= {
-        name: pair and score(pair[1], pair[0].labels, classes, groups=pair[0].groups)
+        name: pair and to_json(score(pair[1], pair[0].labels, classes, groups=pair[0].groups))
         for name, pair in splits.items()
     }
     files.write_json(run.metrics, metrics | ({"caveats": caveats} if caveats else {}))

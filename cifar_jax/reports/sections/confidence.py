@@ -14,20 +14,20 @@ from cifar_jax.reports.wording import decimal, estimate, in_groups, percent
 
 
 def confidence(facts: Facts) -> Section:
-    after, before = facts.scores, facts.scores["uncalibrated"]
-    story = f"On the {facts.images}, {percent(after['accuracy'])} of answers are right. "
-    if facts.metrics.get("validation"):
+    after, before = facts.scores, facts.scores.uncalibrated
+    story = f"On the {facts.images}, {percent(after.accuracy)} of answers are right. "
+    if facts.metrics.validation:
         story += (
             f"Dividing the logits by a temperature of {facts.evidence.temperature:.2f}, fitted on "
-            f"validation, takes the mean confidence from {percent(before['mean_confidence'])} to "
-            f"{percent(after['mean_confidence'])}, the calibration error from {before['ece']:.4f} "
-            f"to {after['ece']:.4f}, and the negative log-likelihood from "
-            f"{decimal(before['nll'])} to {decimal(after['nll'])}. It changes no answer, and "
+            f"validation, takes the mean confidence from {percent(before.mean_confidence)} to "
+            f"{percent(after.mean_confidence)}, the calibration error from {before.ece:.4f} "
+            f"to {after.ece:.4f}, and the negative log-likelihood from "
+            f"{decimal(before.nll)} to {decimal(after.nll)}. It changes no answer, and "
             "every prediction uses it."
         )
     else:
         story += (
-            f"The mean confidence is {percent(after['mean_confidence'])}. It is uncalibrated: "
+            f"The mean confidence is {percent(after.mean_confidence)}. It is uncalibrated: "
             "there is no validation split to fit a temperature on."
         )
     charts = Figures([_reliability(facts.evidence), _coverage(facts)])

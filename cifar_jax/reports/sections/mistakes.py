@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from cifar_jax.analysis.weak_classes import weak_classes
+from cifar_jax.analysis.metrics import weak_classes
 from cifar_jax.reports.blocks import (
     Block,
     Cell,
@@ -54,7 +54,7 @@ def _cells(facts: Facts, part: Confusion) -> dict[str, Cell]:
 
 def _class_tables(facts: Facts) -> list[Block]:
     """The clearly weak classes come first. Beyond that, the order says nothing."""
-    weak = dict.fromkeys(row["name"] for row in weak_classes(facts.scores))
+    weak = dict.fromkeys(row.name for row in weak_classes(facts.scores))
     story = "Each class in its own order, since these images show none to be clearly weaker."
     if weak:
         story = (
@@ -63,8 +63,8 @@ def _class_tables(facts: Facts) -> list[Block]:
         )
     rivals = _commonest_mistakes(facts)
     rows = [
-        [scores["name"], rivals.get(label, ABSENT), *class_cells(scores)]
-        for label, scores in enumerate(facts.scores["per_class"])
+        [scores.name, rivals.get(label, ABSENT), *class_cells(scores)]
+        for label, scores in enumerate(facts.scores.per_class)
     ]
     rows.sort(key=lambda cells: cells[0] not in weak)
     header = ["Class", "Often taken for", *CLASS_COLUMNS]

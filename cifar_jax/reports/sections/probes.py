@@ -6,6 +6,7 @@ from typing import Any
 from cifar_jax.reports.blocks import Section, Table, Text
 from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.wording import percent
+from cifar_jax.runs.records import ConvexityCheck, LabelNoise, from_json
 
 NOISE_FIGURES = {
     "validation_accuracy": "Validation accuracy",
@@ -16,35 +17,37 @@ NOISE_FIGURES = {
 
 
 def probes(facts: Facts) -> Iterator[Section]:
-    if check := facts.metrics.get("convexity"):
+    if check := facts.metrics.convexity:
         yield _convexity(check)
-    if noise := facts.metrics.get("label_noise"):
+    if noise := facts.metrics.label_noise:
         yield _label_noise(noise)
 
 
-def convexity_verdict(check: dict[str, Any]) -> str:
-    if check["passed"]:
+def convexity_verdict(result: ConvexityCheck | dict[str, Any]) -> str:
+    """The outcome of the check in a few words. It also takes the entry of metrics.json."""
+    check = from_json(result, ConvexityCheck)
+    if check.passed:
         return "passed"
-    return "failed" if check["constrained"] else "failed, as an unconstrained twin should"
+    return "failed" if check.constrained else "failed, as an unconstrained twin should"
 
 
-def _convexity(check: dict[str, Any]) -> Section:
+def _convexity(check: ConvexityCheck) -> Section:
     story = (
         f"The check {convexity_verdict(check)}. If a logit f is convex, then f(ta + (1 - t)b) is "
         "at most t f(a) + (1 - t) f(b): Jensen's inequality. The saved model was tried on "
-        f"{check['pairs']:,} pairs of real images, each with a random t, for every class."
+        f"{check.pairs:,} pairs of real images, each with a random t, for every class."
     )
     rows = [
-        ["Weights past the first layer are 0 or more", check["weights"], check["negative_weights"]],
-        ["Jensen's inequality holds", check["inequalities"], check["violations"]],
+        ("Weights past the first layer are 0 or more", check.weights, check.negative_weights),
+        ("Jensen's inequality holds", check.inequalities, check.violations),
     ]
     table = Table(["", "Checked", "Failed"], [[a, f"{b:,}", f"{c:,}"] for a, b, c in rows])
     return Section("Convexity", [Text(story), table])
 
 
-def _label_noise(noise: dict[str, Any]) -> Section:
-    story = f"{percent(noise['changed'])} of the training labels differ from the source's own. "
-    if noise["last"]["validation_accuracy"] is None:
+def _label_noise(noise: LabelNoise) -> Section:
+    story = f"{percent(noise.changed)} of the training labels differ from the source's own. "
+    if noise.last.validation_accuracy is None:
         story += "There is no validation split, so the last epoch is the model. "
     else:
         story += (
@@ -52,13 +55,15 @@ def _label_noise(noise: dict[str, Any]) -> Section:
             "epoch by it is a help that data with wrong labels throughout would not give. "
         )
     story += "A wrong label is memorised if the network answers with it for that training image."
-    if counts := noise.get("counts"):
+    if counts := noise.counts:
         story += (
-            f" These shares are of {counts['right_labels']:,} right labels, "
-            f"{counts['wrong_labels']:,} wrong ones, and {counts['validation']:,} validation "
+            f" These shares are of {counts.right_labels:,} right labels, "
+            f"{counts.wrong_labels:,} wrong ones, and {counts.validation:,} validation "
             "images."
         )
-    epochs = noise["best"], noise["last"]
-    header = ["", f"Best: epoch {epochs[0]['epoch']}", f"Last: epoch {epochs[1]['epoch']}"]
-    rows = [[title, *(percent(e[key]) for e in epochs)] for key, title in NOISE_FIGURES.items()]
+    epochs = noise.best, noise.last
+    header = ["", f"Best: epoch {noise.best.epoch}", f"Last: epoch {noise.last.epoch}"]
+    rows = [
+        [title, *(percent(getattr(e, key)) for e in epochs)] for key, title in NOISE_FIGURES.items()
+    ]
     return Section("Label noise", [Text(story), Table(header, rows)])

@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from cifar_jax.analysis.weak_classes import weak_classes
+from cifar_jax.analysis.metrics import weak_classes
 from cifar_jax.config import default_config, flatten
 from cifar_jax.reports.blocks import Block, Command, Figure, Figures, Pairs, Section, Table, Text
 from cifar_jax.reports.cautions import run_cautions
@@ -124,7 +124,7 @@ def model_card(facts: Facts) -> Section:
 def _measured(facts: Facts) -> str:
     if not facts.is_held_out:
         return "Not measured: no image was held out."
-    accuracy = estimate(facts.scores["accuracy"], facts.scores["accuracy_ci95"])
+    accuracy = estimate(facts.scores.accuracy, facts.scores.accuracy_ci95)
     return (
         f"An accuracy of {accuracy} on {facts.images}. This is one seed: the 95% interval leaves "
         "out how seeds differ."

@@ -32,19 +32,19 @@ def verdict(facts: Facts) -> Section:
     """The caveats, the headline figures and the advice. A training figure is never a headline."""
     scores, metrics = facts.scores, facts.metrics
     caveats = [Note("Read this first", " ".join(facts.caveats), "")] if facts.caveats else []
-    size = "Parameters", compact(metrics["parameters"]), f"{metrics['latency_ms']:.2f} ms an image"
+    size = "Parameters", compact(metrics.parameters), f"{metrics.latency_ms:.2f} ms an image"
     if facts.is_held_out:
         tiles = [
             (
                 f"{SPLIT_WORDS[facts.split].capitalize()} accuracy",
-                percent(scores["accuracy"], 2),
-                f"95% interval {interval(scores['accuracy_ci95'])}",
+                percent(scores.accuracy, 2),
+                f"95% interval {interval(scores.accuracy_ci95)}",
             ),
-            ("Macro F1", percent(scores["macro_f1"]), "classes count equally"),
-            ("Mean confidence", percent(scores["mean_confidence"]), f"ECE {scores['ece']:.3f}"),
+            ("Macro F1", percent(scores.macro_f1), "classes count equally"),
+            ("Mean confidence", percent(scores.mean_confidence), f"ECE {scores.ece:.3f}"),
         ]
         summary = (
-            f"The model is right on {round(scores['accuracy'] * scores['count']):,} of "
+            f"The model is right on {round(scores.accuracy * scores.count):,} of "
             f"{facts.images}. Always naming the commonest class would score "
             f"{percent(commonest_share(scores))}."
         )
@@ -62,12 +62,12 @@ def verdict(facts: Facts) -> Section:
 
 def training(facts: Facts) -> Section:
     metrics = facts.metrics
-    chosen = "the best in validation" if metrics.get("validation") else "the last"
+    chosen = "the best in validation" if metrics.validation else "the last"
     story = (
-        f"Training took {duration(metrics['seconds']['total'])} for "
-        f"{counted(metrics['epochs'], 'epoch')}"
-        f"{' and stopped early' if metrics['stopped_early'] else ''}. "
-        f"The model is that of epoch {metrics['best_epoch']}, {chosen}. "
+        f"Training took {duration(metrics.seconds.total)} for "
+        f"{counted(metrics.epochs, 'epoch')}"
+        f"{' and stopped early' if metrics.stopped_early else ''}. "
+        f"The model is that of epoch {metrics.best_epoch}, {chosen}. "
         "The training curves are measured while learning, with any augmentation."
     )
     curves = [_curve(facts, "accuracy", "share"), _curve(facts, "loss", "number")]
@@ -82,24 +82,23 @@ def _curve(facts: Facts, measure: str, unit: str) -> Figure:
         if rows or not series:
             epochs, values = ([row[key] for row in rows] for key in ("epoch", column))
             series.append(Series(name, epochs, values, colour))
-    best = facts.metrics["best_epoch"]
+    best = facts.metrics.best_epoch
     mark = (best, f"best: epoch {best}") if len(series) > 1 else None
     chart = line_chart(series, Axis("Epoch", "whole"), Axis(measure.capitalize(), unit), mark)
     return Figure(measure, chart, "")
 
 
 def _all_metrics(facts: Facts) -> list[Block]:
-    splits = {name: facts.metrics[name] for name in SPLIT_WORDS if facts.metrics.get(name)}
-    splits = {name: scores for name, scores in splits.items() if not scores.get("all_trained_on")}
-    rows = [
-        [title, *(ABSENT if s.get(key) is None else show(s[key]) for s in splits.values())]
-        for key, (title, show) in METRICS.items()
-        if any(scores.get(key) is not None for scores in splits.values())
-    ]
+    splits = {name: each for name, each in facts.metrics.splits.items() if not each.all_trained_on}
+    rows = []
+    for name, (title, show) in METRICS.items():
+        values = [getattr(scores, name) for scores in splits.values()]
+        if any(value is not None for value in values):
+            rows.append([title, *(ABSENT if value is None else show(value) for value in values)])
     story = "Below, every split is measured alike: the saved model, with no augmentation."
-    if "train" in splits and splits["train"]["count"] < facts.data["splits"]["train"]["count"]:
+    if "train" in splits and splits["train"].count < facts.data["splits"]["train"]["count"]:
         story += " The training split is sampled."
     if "train" in splits and len(splits) > 1:
-        gap = splits["train"]["accuracy"] - splits[facts.tuning_split]["accuracy"]
+        gap = splits["train"].accuracy - splits[facts.tuning_split].accuracy
         story += f" The gap from training to {facts.tuning_split} is {100 * gap:.1f} points."
     return [Text(story), Table(["", *(SPLIT_WORDS[name].capitalize() for name in splits)], rows)]
