@@ -1,4 +1,4 @@
-"""Whether confidence can be believed, and the one number that mends it."""
+"""Calibration: whether confidence matches accuracy, and the temperature that makes it match."""
 
 import math
 from typing import NamedTuple
@@ -64,7 +64,7 @@ class Reliability(NamedTuple):
 
 
 def reliability(confidence: np.ndarray, correct: np.ndarray, bins: int = BINS) -> Reliability:
-    """Equal-width bins. The last is closed, or a confidence of exactly 1 would be lost."""
+    """Confidence and accuracy in bins of equal width. The last includes a confidence of 1."""
     place = np.minimum((confidence * bins).astype(int), bins - 1)
     _, place, count = np.unique(place, return_inverse=True, return_counts=True)
     return Reliability(

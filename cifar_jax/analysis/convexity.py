@@ -1,4 +1,4 @@
-"""Whether a network's logits are convex in its input, checked from outside."""
+"""Whether a network's logits are convex in its input, checked from its weights and its outputs."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

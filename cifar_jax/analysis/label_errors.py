@@ -20,5 +20,5 @@ def assign_folds(split: Split, folds: int, seed: int) -> np.ndarray:
     """Each image's fold. A group, such as a picture and its copies, stays in one."""
     groups = first_with_same(split.hashes[:, 0]) if split.groups is None else split.groups
     names, group = np.unique(groups, return_inverse=True)
-    tickets = np.random.default_rng(seed).random(len(names))[group]
-    return cuts.folds(split.labels, groups, tickets, folds)
+    order = np.random.default_rng(seed).random(len(names))[group]
+    return cuts.folds(split.labels, groups, order, folds)

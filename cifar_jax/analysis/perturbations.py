@@ -10,6 +10,8 @@ from scipy import ndimage
 
 
 class Change(NamedTuple):
+    """One way to make pictures worse, with the three strengths at which it is tried."""
+
     name: str
     group: str
     function: Callable[..., np.ndarray]
@@ -23,16 +25,19 @@ class Change(NamedTuple):
 
 
 def noise(images: np.ndarray, deviation: float) -> np.ndarray:
+    """Add Gaussian noise, the same on every call."""
     return images + deviation * np.random.default_rng(0).standard_normal(images.shape, np.float32)
 
 
 def blur(images: np.ndarray, share: float) -> np.ndarray:
-    """Gaussian, with a deviation of this share of the shorter side."""
+    """Blur with a Gaussian whose deviation is this share of the shorter side."""
     deviation = share * min(images.shape[1:3])
     return ndimage.gaussian_filter(images, (0, deviation, deviation, 0))
 
 
 def jpeg(images: np.ndarray, quality: float) -> np.ndarray:
+    """Save each picture as a JPEG, and open it again."""
+
     def saved(picture: Image.Image) -> Image.Image:
         content = io.BytesIO()
         picture.save(content, "jpeg", quality=int(quality))
@@ -42,6 +47,7 @@ def jpeg(images: np.ndarray, quality: float) -> np.ndarray:
 
 
 def low_resolution(images: np.ndarray, share: float) -> np.ndarray:
+    """Shrink each side to this share, and enlarge it again."""
     _, height, width, _ = images.shape
     small = max(1, round(width * share)), max(1, round(height * share))
     smooth = Image.Resampling.BILINEAR
@@ -49,10 +55,12 @@ def low_resolution(images: np.ndarray, share: float) -> np.ndarray:
 
 
 def brightness(images: np.ndarray, amount: float) -> np.ndarray:
+    """Make half of the images brighter, and the others darker."""
     return images * (1 + amount * _signs(images)[:, None, None, None])
 
 
 def contrast(images: np.ndarray, share: float) -> np.ndarray:
+    """Keep this share of each pixel's distance from the image's mean."""
     grey = images.mean(axis=(1, 2, 3), keepdims=True)
     return grey + share * (images - grey)
 
@@ -63,6 +71,7 @@ def colour_cast(images: np.ndarray, amount: float) -> np.ndarray:
 
 
 def rotation(images: np.ndarray, degrees: float) -> np.ndarray:
+    """Turn half of the images each way."""
     return np.stack(
         [
             ndimage.rotate(image, sign * degrees, reshape=False, order=1, mode="reflect")
@@ -72,7 +81,7 @@ def rotation(images: np.ndarray, degrees: float) -> np.ndarray:
 
 
 def shift(images: np.ndarray, share: float) -> np.ndarray:
-    """By whole pixels, along each of the four diagonals in turn."""
+    """Move the images by whole pixels, along each of the four diagonals in turn."""
     down, right = (max(1, round(side * share)) for side in images.shape[1:3])
     moves = [(y, x, 0) for y in (down, -down) for x in (right, -right)]
     return np.stack(
@@ -84,10 +93,12 @@ def shift(images: np.ndarray, share: float) -> np.ndarray:
 
 
 def hide_centre(images: np.ndarray, area: float) -> np.ndarray:
+    """Paint over this share of the area, in the middle."""
     return np.where(_centre(images, area), _blank(images), images)
 
 
 def hide_background(images: np.ndarray, area: float) -> np.ndarray:
+    """Paint over this share of the area, round the edge."""
     return np.where(_centre(images, 1 - area), images, _blank(images))
 
 
@@ -107,6 +118,7 @@ CHANGES = (
 
 
 def changes_for(channels: int) -> list[Change]:
+    """The changes that apply to such images. Grey ones cannot have a colour cast."""
     return [change for change in CHANGES if channels == 3 or change.function is not colour_cast]
 
 
@@ -125,7 +137,7 @@ def _centre(images: np.ndarray, area: float) -> np.ndarray:
 
 
 def _blank(images: np.ndarray) -> np.ndarray:
-    """One colour for all: an image's own mean would tell something of what is hidden."""
+    """The colour to hide with. It is one for all, since an image's own mean could give it away."""
     return images.mean(axis=(0, 1, 2), dtype=np.float64).astype(np.float32)
 
 

@@ -41,6 +41,7 @@ def occlusion(
 
 
 def occlusion_passes(height: int, width: int) -> int:
+    """How many images `occlusion` sends through the model for one picture."""
     return 1 + len(_spans(height)) * len(_spans(width))
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.experiments.repeats import Setting, differing, settings_among
 from cifar_jax.experiments.sweep_folder import SweepFolder
-from cifar_jax.reports.comparison import Comparison
+from cifar_jax.reports.comparison import Comparison, Difference, Row
 from cifar_jax.runs.folder import SWEEP_FILE, Run
 from cifar_jax.runs.records import to_json
 
@@ -24,7 +23,27 @@ CURVES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy")
 def compare(
     runs: Folder | Iterable[Folder], split: str = "validation", against: str = "best"
 ) -> Comparison:
-    """`runs` are run folders or sweep folders. docs/experiments.md describes the result."""
+    """Put finished runs side by side, and test whether their differences are more than luck.
+
+    Runs that differ only in their seed or fold are taken together, as one setting.
+
+    Args:
+        runs: Run folders or sweep folders, or a single one.
+        split: `validation`, or `test` to report a result. Never choose a setting on `test`.
+        against: What each row is tested against: the `best`, or the `nearest` of those above it.
+
+    Returns:
+        A `Comparison` with a row for each setting. docs/experiments.md describes it.
+
+    Raises:
+        InputError: If a run is unfinished, has no figure for the split, or was scored on other
+            images than the rest.
+
+    Example:
+        >>> comparison = cifar_jax.compare(["runs/digits"])
+        >>> comparison.rows[comparison.best]["name"]
+        'quickstart'
+    """
     if split not in ("validation", "test") or against not in ("best", "nearest"):
         raise InputError("split must be validation or test, and against best or nearest")
     folders = [runs] if isinstance(runs, str | os.PathLike) else runs
@@ -82,9 +101,11 @@ def _opened(folders: Iterable[Path]) -> tuple[list[Run], list[SweepFolder]]:
     return runs, sweeps
 
 
-def _row(setting: Setting, keys: Sequence[str], split: str) -> dict[str, Any]:
+def _row(setting: Setting, keys: Sequence[str], split: str) -> Row:
     metrics, images = [repeat.metrics for repeat in setting.repeats], setting.correct.shape[1]
-    row = {
+    # Only as far as every repeat went, or the mean would jump where one stopped early.
+    epochs = list(zip(*(repeat.history for repeat in setting.repeats), strict=False))
+    row: Row = {
         "name": setting.repeats[0].identity.config["name"],
         "settings": {key: setting.values[key] for key in keys if key in setting.values},
         "runs": [str(repeat.run.root) for repeat in setting.repeats],
@@ -96,21 +117,21 @@ def _row(setting: Setting, keys: Sequence[str], split: str) -> dict[str, Any]:
             round(images * setting.correct.mean()), images, setting.groups
         ),
         "exploded": setting.has_exploded,
-        "nll": _mean(m.splits[split].nll for m in metrics),
+        "nll": float(np.mean([m.splits[split].nll for m in metrics])),
         "parameters": metrics[0].parameters,
-        "best_epoch": _mean(m.best_epoch for m in metrics),
-        "seconds": _mean(m.seconds.total for m in metrics),
+        "best_epoch": float(np.mean([m.best_epoch for m in metrics])),
+        "seconds": float(np.mean([m.seconds.total for m in metrics])),
+        "curves": {
+            name: [_mean(each.get(name) for each in epoch) for epoch in epochs] for name in CURVES
+        },
+        "against": None,
+        "against_best": None,
     }
     if all(m.label_noise for m in metrics):
         last = [to_json(m.label_noise.last) for m in metrics if m.label_noise]
         row["last_epoch"] = {name: _mean(each[name] for each in last) for name in last[0]}
     if all(m.convexity for m in metrics):
         row["convex"] = all(m.convexity.passed for m in metrics if m.convexity)
-    # Only as far as every repeat went, or the mean would jump where one stopped early.
-    epochs = list(zip(*(repeat.history for repeat in setting.repeats), strict=False))
-    row["curves"] = {
-        name: [_mean(each.get(name) for each in epoch) for epoch in epochs] for name in CURVES
-    }
     return row
 
 
@@ -119,7 +140,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def _nearest(rows: Sequence[dict[str, Any]]) -> list[int]:
+def _nearest(rows: Sequence[Row]) -> list[int]:
     """For each row, the last earlier one of those that differ from it in the fewest settings."""
 
     def distance(one: int, other: int) -> int:
@@ -132,11 +153,11 @@ def _nearest(rows: Sequence[dict[str, Any]]) -> list[int]:
     ]
 
 
-def _differences(settings: Sequence[Setting], references: Sequence[int]) -> list[Any]:
+def _differences(settings: Sequence[Setting], references: Sequence[int]) -> list[Difference | None]:
     """Each setting against its reference; None for one that is its own."""
     pairs = {i: (settings[i], settings[r]) for i, r in enumerate(references) if i != r}
     p_seeds = [significance.p_over_seeds(a.accuracies, b.accuracies) for a, b in pairs.values()]
-    found: list[Any] = [None] * len(settings)
+    found: list[Difference | None] = [None] * len(settings)
     for (i, (ours, theirs)), p in zip(pairs.items(), significance.adjusted(p_seeds), strict=True):
         difference = float(ours.correct.mean() - theirs.correct.mean())
         p_images = significance.p_over_images(

@@ -34,11 +34,29 @@ def evaluate(
     split: str | None = None,
     network: str | type | None = None,
 ) -> dict[str, Any]:
-    """Score a saved model, and return the metrics that docs/report.md describes.
+    """Score a saved model on one split.
 
-    By default the images are the run's own validation split. `data` names another source, or the
-    run's data in a new place, and `split` one of its splits. Images that the model has seen are
-    left out of any split but `train`. Raises `InputError` if the images cannot be found.
+    Images that the model has seen are left out of any split but `train`. If a run left its test
+    split for later, scoring it here adds the figure to the run and its report.
+
+    Args:
+        run: A run folder, its `model/` or a bundle.
+        data: Another source of images, or the run's own data in a new place.
+        split: `train`, `validation`, `test`, or `all` for a source without splits. By default it
+            is `validation`, or the source's only split.
+        network: Your own network again, in the rare case that `load` needs it.
+
+    Returns:
+        A dict of `split` and the metrics that docs/report.md describes. It has `caveats` if
+        something may flatter the figure.
+
+    Raises:
+        InputError: If the model or the images cannot be found, or the split has changed.
+
+    Example:
+        >>> scores = cifar_jax.evaluate("runs/digits", split="test")
+        >>> scores["accuracy"] > 0.9
+        True
     """
     if split not in (None, *SPLITS):
         raise InputError(f"there is no split '{split}'; give one of {', '.join(SPLITS)}")
@@ -59,14 +77,14 @@ def evaluate(
     is_own = _is_the_runs(folder, name, images)
     if name == "test" and is_own and is_whole_run:
         with updating_report(folder):
-            _complete(folder, classifier, scored)
+            _record_test(folder, classifier, scored)
     if is_own:
         caveats = read_json(folder.data).get("caveats", [])
     else:
         caveats = _caveats(folder, model, name, scored.split)
     extras = model.unfinished_mark | ({"caveats": caveats} if caveats else {})
     if is_own and not len(model.sketches) and len(scored.split) < len(images):
-        # Format 1 counted copies. This shows that its stored figure is of the same split.
+        # Format 1 counted the seen images too. Giving that figure as well explains the difference.
         answers = top_classes(classifier.split_logits(images)[0])
         accuracy = float(np.mean(answers == images.labels))
         extras["with_seen"] = {"count": len(images), "accuracy": accuracy}
@@ -122,10 +140,10 @@ def _needs_data(path: Path) -> InputError:
     return InputError(f"{path} does not say where its images are; name some with --data=SOURCE")
 
 
-def _complete(run: Run, classifier: Classifier, test: scoring.Scored) -> None:
-    """A run that left its test pass for later gets it now."""
+def _record_test(run: Run, classifier: Classifier, test: scoring.Scored) -> None:
+    """Record the test figure in a run that has none yet, and rebuild its report."""
     if run.metrics.exists() and read_metrics(run).test is None:
         scoring.record(run, classifier, {"test": test})
-        run.report.unlink(missing_ok=True)  # or a kill here would leave one without the test
+        run.report.unlink(missing_ok=True)  # A kill here must not leave a report without the test.
         write_json(run.metrics, read_json(run.metrics) | {"test": to_json(test.scores)})
         build_report(run)

@@ -1,4 +1,4 @@
-"""`grade`: a run against the gates of a config, and its score."""
+"""`grade`: a run against the requirements of a config, and its score."""
 
 import os
 from pathlib import Path
@@ -16,11 +16,30 @@ from cifar_jax.runs.folder import Run
 
 
 def grade(run: str | os.PathLike[str], config: ConfigDict | None = None) -> dict[str, Any]:
-    """`passed`, `gates` and `score`, by the `grade` keys of `config` or else the run's own."""
+    """Check a finished run against requirements, such as a lowest accuracy, and give it a score.
+
+    Args:
+        run: A run folder or a bundle.
+        config: The config whose `grade` keys set them. By default it is the run's own.
+
+    Returns:
+        A dict of `passed`, `gates`, `score`, `source`, the `measured` accuracies and `caveats`.
+        A gate is one requirement: a `name`, a `limit`, the run's `value` and `passed`. The score is
+        None if the config defines none.
+
+    Raises:
+        InputError: If there are no requirements, or the run is unfinished or lacks a figure.
+
+    Example:
+        >>> config = cifar_jax.get_config("quickstart")
+        >>> config.grade.min_accuracy = 0.9
+        >>> cifar_jax.grade("runs/digits", config)["passed"]
+        True
+    """
     folder = Run.open(as_folder(Path(run).expanduser()))
     folder.require_finished()
     own = get_config(folder.config)
-    own.model.name = str(own.model.name)  # no code will be imported
+    own.model.name = str(own.model.name)  # As text, it imports none of the user's code.
     config = checked(own if config is None else config)
     if config.data.source != own.data.source:
         notice(
@@ -66,7 +85,7 @@ def _gate(name: str, limit: float, value: float) -> dict[str, Any]:
 
 
 def _all_parameters(run: Run) -> int:
-    """Frozen ones too, or freezing would get any network under the limit."""
+    """Frozen parameters count too, or freezing would get any network under the limit."""
     weights = find_model(run.root).weights
     return sum(array.size for path, array in weights.items() if path.startswith("params/"))
 

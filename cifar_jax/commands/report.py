@@ -13,7 +13,7 @@ from cifar_jax.runs.folder import Run
 
 
 def report(run: str | os.PathLike[str]) -> Path:
-    """Rebuild the report, with neither the data nor JAX, and say where it is."""
+    """Rebuild a finished run's report, and return its path. It needs neither the data nor JAX."""
     folder = Run.open(run)
     build_report(folder)
     return folder.report

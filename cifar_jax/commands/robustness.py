@@ -36,7 +36,11 @@ def robustness(
     data: str | None = None,
     network: str | type | None = None,
 ) -> dict[str, Any]:
-    """On a seeded sample of at most `limit` images; by default, a few minutes' worth on a CPU."""
+    """Measure accuracy under corruptions and attacks, and add the result to the run's report.
+
+    It uses a seeded sample of at most `limit` images; by default, a few minutes' worth on a CPU.
+    Returns what `--format=json` prints. Raises `InputError` if the images cannot be found.
+    """
     folder = Run.open(run)
     classifier = load(folder, network)
     whole = load_split(folder, classifier.model, split, data)

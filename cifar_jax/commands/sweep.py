@@ -26,10 +26,10 @@ from cifar_jax.runs.identity import Identity, digest
 from cifar_jax.runs.lock import Busy
 from cifar_jax.training.setup import TrialCache, set_up
 
-TEST_FIGURES = ("accuracy", "accuracy_ci95", "images_ci95", "accuracies")
-
 
 class Trial(NamedTuple):
+    """One run that the sweep plans to train."""
+
     config: ConfigDict
     identity: Identity
 
@@ -42,7 +42,33 @@ def sweep(
     shard: tuple[int, int] = (0, 1),
     **space: Any,
 ) -> Comparison | None:
-    """`space` holds the fields of `Space`. None means that the rest is up to other shards."""
+    """Train many variations of a config, choose the best on validation, and test it.
+
+    Called again with the same folder, it trains only the trials that are missing.
+
+    Args:
+        config: The settings that every trial starts from.
+        workdir: The sweep's folder. By default it is under `runs/`.
+        test: Which runs are scored on the test split: `winner`, `all` or `none`. By default it is
+            the winner, unless `eval.test` is off.
+        shard: `(i, n)` trains only every n-th trial, from the i-th, so that n machines can share.
+        **space: What to vary. `grid` and `random` map dotted keys to their values, `steps` and
+            `variants` map names to changes, and `draws`, `seeds` and `folds` are counts.
+
+    Returns:
+        A `Comparison` of the settings, or None if other shards still have trials to finish.
+
+    Raises:
+        InputError: If a trial's config or the data is at fault. Nothing is trained then.
+        CifarJaxError: If every setting has a trial that failed.
+
+    Example:
+        >>> config = cifar_jax.get_config("quickstart")
+        >>> config.train.epochs = 1
+        >>> result = cifar_jax.sweep(config, "runs/seeds", seeds=2, test="none")
+        >>> result.rows[0]["seeds"]
+        [0, 1]
+    """
     config, search, cache = checked(config), Space(**space), TrialCache()
     test = test or ("winner" if config.eval.test else "none")
     if test not in ("winner", "all", "none"):
@@ -52,7 +78,7 @@ def sweep(
     if workdir:
         require_sweep_folder(Path(workdir).expanduser())
     with without_repeats():
-        trials = _planned(search.configs(config), cache)
+        trials = _plan_trials(search.configs(config), cache)
         identities = [trial.identity for trial in trials]
         name = f"{config.name}-sweep-{digest([each.folder_name for each in identities])[:8]}"
         folder = SweepFolder.create(Path(workdir or f"runs/{name}").expanduser(), identities)
@@ -65,13 +91,15 @@ def sweep(
             _attempt(trial, folder, cache)
         # To a shard that had nothing to do, a failure may be one that another is about to retry.
         if left := len(folder.unfinished()) - (len(folder.failures()) if own else 0):
-            notice(f"trials left to other shards: {left}; the last to end concludes")
+            notice(f"trials left to other shards: {left}; the last to finish chooses the winner")
             return None
-        return _concluded(folder, test, "nearest" if search.steps or search.variants else "best")
+        return _choose_and_test(
+            folder, test, "nearest" if search.steps or search.variants else "best"
+        )
 
 
-def _planned(configs: Sequence[ConfigDict], cache: TrialCache) -> list[Trial]:
-    """Whatever can be refused is refused here, before any training."""
+def _plan_trials(configs: Sequence[ConfigDict], cache: TrialCache) -> list[Trial]:
+    """A trial for each distinct config. Every config is checked here, before any training."""
     trials: dict[str, Trial] = {}
     scored_on: dict[int, Any] = {}
     for config in configs:
@@ -95,6 +123,7 @@ def _planned(configs: Sequence[ConfigDict], cache: TrialCache) -> list[Trial]:
 
 
 def _attempt(trial: Trial, folder: SweepFolder, cache: TrialCache) -> None:
+    """Train one trial. If it fails, the cause is recorded and the sweep goes on."""
     started, name = time.perf_counter(), trial.identity.folder_name
     setup = set_up(trial.config, cache)
     if changes := setup.identity.changes_since(trial.identity):
@@ -110,7 +139,8 @@ def _attempt(trial: Trial, folder: SweepFolder, cache: TrialCache) -> None:
         write_text(folder.failure_file(name), cause + "\n")
 
 
-def _concluded(folder: SweepFolder, test: str, against: str) -> Comparison:
+def _choose_and_test(folder: SweepFolder, test: str, against: str) -> Comparison:
+    """Compare the finished trials, test those that `test` names, and write the comparison."""
     if not (runs := folder.sound_runs()):
         cause = min(folder.failures().values())
         raise CifarJaxError(f"every setting had a trial fail; one said: {cause}")
@@ -127,7 +157,12 @@ def _concluded(folder: SweepFolder, test: str, against: str) -> Comparison:
     by_run = {row["runs"][0]: row for row in (compare(tested, "test").rows if tested else ())}
     for row in comparison.rows:
         if scores := by_run.get(row["runs"][0]):
-            row["test"] = {name: scores[name] for name in TEST_FIGURES}
+            row["test"] = {
+                "accuracy": scores["accuracy"],
+                "accuracy_ci95": scores["accuracy_ci95"],
+                "images_ci95": scores["images_ci95"],
+                "accuracies": scores["accuracies"],
+            }
     write_text(folder.root / "comparison.html", to_html(comparison.document()))
     write_json(folder.root / "comparison.json", comparison.as_json())
     return comparison

@@ -16,6 +16,10 @@ SAMPLE = 1000  # images that show how well the training split is fitted
 
 
 def assess(setup: Setup, fitted: Fitted, run: Run, started: float) -> None:
+    """Score the trained model, and write its results into the run folder.
+
+    `started` is the `time.perf_counter()` from which the run's total time counts.
+    """
     config, dataset, network = setup.config, setup.dataset, setup.network
     classifier, history, splits = fitted.classifier, fitted.history, dict(dataset.splits)
     splits["train"] = splits["train"].take(probes.sample(np.arange(len(splits["train"])), SAMPLE))

@@ -1,4 +1,4 @@
-"""What a finished run is also asked: whether it is convex, and how much label noise it learnt."""
+"""Two extra measurements of a finished run: its convexity, and the label noise that it learnt."""
 
 from dataclasses import replace
 
@@ -19,11 +19,11 @@ NOISE_SAMPLE = 5000  # of the training images with a wrong label, and of the oth
 
 
 def convexity(network: Network, classifier: Classifier, split: Split) -> ConvexityCheck | None:
-    """For a network with non-negative weights, and for the twin of one."""
+    """Check a network with non-negative weights, or its unconstrained twin. Others give None."""
     params = {p: w for p, w in classifier.model.weights.items() if p.startswith("params/")}
     held = [w for path, w in params.items() if f"/{NONNEGATIVE}" in path]
     constrained = bool(held)
-    if isinstance(network.module, ConvexOrTwin):  # by their place, so that no mark is trusted
+    if isinstance(network.module, ConvexOrTwin):  # A twin's weights have no mark to find them by.
         first = f"params/{network.structure.layers[0].name}/"
         held = [w for p, w in params.items() if not p.startswith(first) and p[-5:] != "/bias"]
     elif not constrained:
@@ -33,7 +33,7 @@ def convexity(network: Network, classifier: Classifier, split: Split) -> Convexi
 
 
 def label_noise(dataset: Dataset, fitted: Fitted) -> LabelNoise | None:
-    """The best epoch beside the last. Both are scored on validation, whose labels are untouched."""
+    """How far the best and the last epoch learnt the wrong labels. None if none were changed."""
     train, true = dataset.splits["train"], dataset.true_labels
     if true is None:
         return None
@@ -70,4 +70,5 @@ def label_noise(dataset: Dataset, fitted: Fitted) -> LabelNoise | None:
 
 
 def sample(places: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of the places, in order. The choice is random, but always the same."""
     return np.sort(np.random.default_rng(0).permutation(places)[:most])

@@ -17,6 +17,8 @@ from cifar_jax.runs.records import Scores
 
 @dataclass(frozen=True)
 class Scored:
+    """The images that counted, the model's logits for them, and the figures."""
+
     split: Split
     logits: np.ndarray
     scores: Scores
@@ -48,7 +50,7 @@ def score_split(
 
 
 def record(run: Run, classifier: Classifier, scored: dict[str, Scored]) -> None:
-    """Save what the report is built from, and predictions.csv for the most held-out split."""
+    """Save what the report is built from, and predictions.csv for test, or else validation."""
     evidence.record(
         run, classifier.classes, {name: (s.split, s.logits) for name, s in scored.items()}
     )

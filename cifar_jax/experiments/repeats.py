@@ -55,6 +55,8 @@ def differing(settings: Sequence[dict[str, Any]]) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
+    """One finished run, with its answers on the split that is compared."""
+
     run: Run
     identity: Identity
     metrics: Metrics
@@ -66,6 +68,7 @@ class Repeat:
 
     @classmethod
     def read(cls, run: Run, split: str) -> Self:
+        """Raises `InputError` if the run has no held-out figure for the split."""
         facts, identity = Facts.read(run), Identity.read(run)
         if split not in facts.metrics.splits:
             advice = (
@@ -90,6 +93,8 @@ class Repeat:
 
 @dataclass(frozen=True, eq=False)
 class Setting:
+    """The runs that differ only in their seed or fold."""
+
     values: dict[str, Any]
     repeats: list[Repeat]
     seeds: list[int]
@@ -109,6 +114,7 @@ class Setting:
 
 
 def settings_among(runs: Iterable[Run], split: str) -> list[Setting]:
+    """Gather the runs into settings. Raises `InputError` if their scored images differ."""
     groups: dict[str, dict[Any, Repeat]] = {}
     for repeat in (Repeat.read(run, split) for run in runs):
         group = groups.setdefault(json.dumps(setting_of(repeat.identity), sort_keys=True), {})

@@ -19,6 +19,7 @@ from cifar_jax.reports.build import build_report
 from cifar_jax.reports.facts import read_metrics
 from cifar_jax.runs.folder import Run
 from cifar_jax.runs.identity import claimed
+from cifar_jax.runs.records import to_json
 from cifar_jax.training.fit import Fitted, fit, remake_model, trained_on
 from cifar_jax.training.provenance import record_provenance
 from cifar_jax.training.setup import Setup, TrialCache, set_up
@@ -69,8 +70,7 @@ class _Folder:
         return read_json(self.run.data)["image_shape"] if self.run.data.exists() else None
 
     def metrics(self) -> dict[str, Any]:
-        stored, caveats = read_json(self.run.metrics), read_metrics(self.run).caveats
-        return stored | ({"caveats": list(caveats)} if caveats else {})
+        return to_json(read_metrics(self.run))
 
     def record_location(self, setup: Setup) -> None:
         """The data may have moved, and the other commands must still find it."""
@@ -94,7 +94,7 @@ class _Folder:
 
 
 def _at_size(setup: Setup, shape: list[int] | None, cache: TrialCache) -> Setup:
-    """The size for photos depends on the hardware, and a resumed run must keep its first."""
+    """The set-up at a resumed run's own image size, since the default depends on the hardware."""
     if not shape or tuple(shape) == setup.dataset.image_shape:
         return setup
     config = copy.deepcopy(setup.requested)

@@ -12,16 +12,22 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Text:
+    """A paragraph."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Heading:
+    """A heading within a section."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Command:
+    """Lines to type in a shell."""
+
     text: str
 
 
@@ -51,6 +57,8 @@ class Note:
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text under a header."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     words: int = 1  # how many columns, from the left, hold words and not numbers
@@ -59,6 +67,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
+    """A drawing with its caption."""
+
     name: str  # of its file
     svg: str
     caption: str
@@ -72,6 +82,8 @@ class Figures:
 
 
 class Picture(NamedTuple):
+    """One image of a gallery, with the words beneath it."""
+
     image: np.ndarray
     title: str
     remark: str = ""
@@ -80,6 +92,8 @@ class Picture(NamedTuple):
 
 @dataclass(frozen=True)
 class Gallery:
+    """Pictures in a grid."""
+
     name: str  # of its file
     pictures: Sequence[Picture]
     group: int = 1  # how many pictures belong together on a line
@@ -87,6 +101,8 @@ class Gallery:
 
 @dataclass(frozen=True)
 class Cell:
+    """What a cell of a `Matrix` shows when it is clicked."""
+
     title: str
     pictures: list[Picture] = field(default_factory=list)
 
@@ -103,11 +119,15 @@ Block = Text | Heading | Command | Tiles | Pairs | Note | Table | Figures | Gall
 
 
 class Section(NamedTuple):
+    """Blocks under a title."""
+
     title: str
     blocks: Sequence[Block]
 
 
 class Document(NamedTuple):
+    """A whole page."""
+
     title: str
     subtitle: str
     sections: Sequence[Section]

@@ -4,6 +4,7 @@ from pathlib import PurePath
 
 from cifar_jax import files
 from cifar_jax.reports.blocks import Document
+from cifar_jax.reports.card import model_card
 from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.html import to_html
 from cifar_jax.reports.markdown import to_markdown
@@ -20,7 +21,7 @@ from cifar_jax.runs.folder import Run
 
 
 def build_report(run: Run) -> None:
-    """report.html, which stands alone, and report.md with its figures."""
+    """Write report.html, which stands alone, and report.md with its figures."""
     document = compose(Facts.read(run))
     markdown, figures = to_markdown(document, run.figures.name)
     for name, content in figures.items():
@@ -30,6 +31,7 @@ def build_report(run: Run) -> None:
 
 
 def compose(facts: Facts) -> Document:
+    """The report's sections in order, ready to render as HTML or Markdown."""
     config = facts.config
     sections = [
         verdict.verdict(facts),
@@ -41,7 +43,7 @@ def compose(facts: Facts) -> Document:
         *diagnostics.diagnostics(facts),
         provenance.network(facts),
         provenance.data(facts),
-        provenance.model_card(facts),
+        model_card(facts),
         provenance.repeat(facts),
     ]
     subtitle = [

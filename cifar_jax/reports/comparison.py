@@ -1,17 +1,31 @@
 """Settings side by side: the figures, and their tables and page."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
+
+import numpy as np
 
 from cifar_jax.analysis.intervals import RISK
 from cifar_jax.console import aligned, printable
 from cifar_jax.files import write_text
-from cifar_jax.reports.blocks import Block, Document, Figures, Note, Section, Table, Text
-from cifar_jax.reports.comparison_figures import curves_section, estimates_figure
+from cifar_jax.reports.blocks import Block, Document, Figure, Figures, Note, Section, Table, Text
+from cifar_jax.reports.figures.canvas import PALETTE
+from cifar_jax.reports.figures.chart import Axis, Series, line_chart
+from cifar_jax.reports.figures.intervals import Estimate, interval_chart
 from cifar_jax.reports.html import framed, to_html
-from cifar_jax.reports.wording import ABSENT, counted, images, interval, listed, percent, plain
+from cifar_jax.reports.wording import (
+    ABSENT,
+    counted,
+    images,
+    interval,
+    listed,
+    percent,
+    plain,
+    shortened,
+)
 from cifar_jax.runs.outputs import require_room
 
 MOST_COLUMNS = 3  # of settings in the main table; more get a table of their own
@@ -23,13 +37,56 @@ METHOD = (
 )
 
 
+class Accuracy(TypedDict):
+    """A setting's accuracy on one split. Rows are plain dicts, because users get them as such."""
+
+    accuracy: float  # the mean over seeds
+    accuracy_ci95: list[float] | None  # over seeds; None if there is only one
+    images_ci95: list[float]
+    accuracies: list[float]  # one for each seed
+
+
+class Difference(TypedDict):
+    """How a setting fares against the one in another row."""
+
+    row: int
+    difference: float
+    p_seeds: float | None
+    p_images: float
+    verdict: str | None
+
+
+class Row(Accuracy):
+    """One setting, with its runs taken together. docs/experiments.md describes the keys."""
+
+    name: str
+    settings: dict[str, Any]  # the config keys in which the rows differ
+    runs: list[str]
+    seeds: list[int]
+    exploded: bool
+    nll: float
+    parameters: int
+    best_epoch: float
+    seconds: float
+    curves: dict[str, list[float | None]]
+    against: Difference | None
+    against_best: Difference | None
+    last_epoch: NotRequired[dict[str, float | None]]  # with label noise
+    convex: NotRequired[bool]
+    test: NotRequired[Accuracy]  # for the settings that a sweep tested
+
+
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """A notebook shows it as a page. A sweep's can stand wherever the sweep's folder can."""
+    """Settings side by side, as `compare` and `sweep` return them.
+
+    It prints as a table, and a notebook shows it as a page. A sweep's can be passed wherever the
+    sweep's folder can.
+    """
 
     split: str
     images: int
-    rows: list[dict[str, Any]]  # one for each setting
+    rows: list[Row]  # one for each setting
     best: int  # the row with the highest mean
     failures: dict[str, str] = field(default_factory=dict)  # a sweep's, by trial
     folder: Path | None = None
@@ -48,12 +105,33 @@ class Comparison:
         return framed(to_html(self.document()))
 
     def as_json(self) -> dict[str, Any]:
+        """Return the comparison as plain values, as a sweep stores it in `comparison.json`.
+
+        Returns:
+            A dict of `split`, `images`, `best`, `rows` and `failures`. It also has `group_count` if
+            some images share a group, and `caveats` if a run has any.
+
+        Example:
+            >>> cifar_jax.compare("runs/digits").as_json()["rows"][0]["runs"]
+            ['runs/digits']
+        """
         names = ["split", "images", *["group_count"] * bool(self.group_count)]
         names += ["best", "rows", "failures", *["caveats"] * bool(self.caveats)]
         return {name: getattr(self, name) for name in names}
 
     def save(self, page: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the page. Raises `InputError` if the file exists, unless `overwrite` is set."""
+        """Write the tables and the curves as one HTML page.
+
+        Args:
+            page: The file to write.
+            overwrite: Whether to replace a file that exists.
+
+        Raises:
+            InputError: If the file exists and `overwrite` is not set, or is one of a run's own.
+
+        Example:
+            >>> cifar_jax.compare("runs/digits").save("comparison.html")
+        """
         require_room([Path(page)], overwrite)
         write_text(Path(page), to_html(self.document()))
 
@@ -64,7 +142,7 @@ class Comparison:
 
     @property
     def labels(self) -> list[str]:
-        """For figures: each row's name, and the settings that its name does not settle."""
+        """For figures: each row's name, and the settings that its name does not already imply."""
         first = {row["name"]: row["settings"] for row in reversed(self.rows)}
         keys = [
             key
@@ -82,8 +160,9 @@ class Comparison:
         ]
 
     def document(self) -> Document:
+        """The page, as blocks that `to_html` or `to_markdown` renders."""
         title = f"{counted(len(self.rows), 'setting')}, on {self._images}"
-        estimates = estimates_figure(self.rows, self.labels, self.split)
+        estimates = _estimates_figure(self.rows, self.labels, self.split)
         blocks: list[Block] = [
             *self.tables(),
             *(Note("Read this first", caveat, "") for caveat in self.caveats),
@@ -94,7 +173,9 @@ class Comparison:
         if self.split == "test":
             blocks.append(Text("Choosing by these figures would spoil the test split."))
         return Document(
-            "Comparison", title, [Section("Result", blocks), curves_section(self.rows, self.labels)]
+            "Comparison",
+            title,
+            [Section("Result", blocks), _curves_section(self.rows, self.labels)],
         )
 
     def headline(self) -> str:
@@ -127,6 +208,7 @@ class Comparison:
         return images(self.images, self.split, self.group_count)
 
     def tables(self) -> list[Table]:
+        """The results, then the settings if they are too many for it, then any failed trials."""
         columns = [{"#": str(n)} | self._cells(row) for n, row in enumerate(self.rows, 1)]
         header = list(dict.fromkeys(name for cells in columns for name in cells))
         header = [name for name in header if any(cells.get(name) for cells in columns)]
@@ -144,10 +226,10 @@ class Comparison:
     def _columns(self) -> list[str]:
         return self.keys if len(self.keys) <= MOST_COLUMNS else []
 
-    def _values(self, row: dict[str, Any]) -> list[str]:
+    def _values(self, row: Row) -> list[str]:
         return [_value(row, key) for key in self.keys]
 
-    def _cells(self, row: dict[str, Any]) -> dict[str, str]:
+    def _cells(self, row: Row) -> dict[str, str]:
         named = not self._columns or len({each["name"] for each in self.rows}) > 1
         against, last = row["against"], row.get("last_epoch", {})
         cells = {"Name": row["name"] if named else ""}
@@ -169,19 +251,62 @@ class Comparison:
         }
 
 
-def _value(row: dict[str, Any], key: str) -> str:
+def _value(row: Row, key: str) -> str:
     return plain(row["settings"].get(key, "default"))
 
 
-def _estimate(scores: dict[str, Any] | None) -> str:
+def _estimate(scores: Accuracy | None) -> str:
     if not scores:
         return ""
     mean, bounds = scores["accuracy"], scores["accuracy_ci95"]
-    reach = bounds and max(mean - bounds[0], bounds[1] - mean)  # the other end may be clipped
-    if bounds and reach < 1e-9:
+    if not bounds:
+        return percent(mean, 2)
+    reach = max(mean - bounds[0], bounds[1] - mean)  # the other end may be clipped
+    if reach < 1e-9:
         return f"{percent(mean, 2)} (all alike)"
-    return percent(mean, 2) + (f" \N{PLUS-MINUS SIGN} {100 * reach:.2f}" if bounds else "")
+    return f"{percent(mean, 2)} \N{PLUS-MINUS SIGN} {100 * reach:.2f}"
 
 
 def _p_value(p: float | None) -> str:
     return ABSENT if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _estimates_figure(rows: Sequence[Row], labels: Sequence[str], split: str) -> Figure:
+    estimates = [
+        Estimate(
+            label, row["accuracy"], row["accuracy_ci95"] or row["images_ci95"], row["accuracies"]
+        )
+        for label, row in zip(labels, rows, strict=True)
+    ]
+    chart = interval_chart(estimates, f"{split.capitalize()} accuracy")
+    caption = "A ring for each seed; the mean and its 95% interval."
+    if not all(row["accuracy_ci95"] for row in rows):
+        caption += " With one seed, the interval is over images."
+    return Figure("accuracy", chart, caption)
+
+
+def _curves_section(rows: Sequence[Row], labels: Sequence[str]) -> Section:
+    # Beside a loss that has exploded, every other curve would be flat.
+    sound = [i for i, row in enumerate(rows) if not row.get("exploded")] or range(len(rows))
+    ranked = sorted(sound, key=lambda i: -rows[i]["accuracy"])
+    shown, figures = sorted(ranked[: len(PALETTE)]), []
+    for name, title, unit in (
+        ("val_accuracy", "Validation accuracy", "share"),
+        ("val_loss", "Validation loss", "number"),
+        ("train_accuracy", "Training accuracy", "share"),
+        ("train_loss", "Training loss", "number"),
+    ):
+        series = [
+            Series(shortened(labels[i], 40), range(1, len(values) + 1), np.array(values), colour)
+            for i, colour in zip(shown, PALETTE, strict=False)
+            if None not in (values := rows[i]["curves"][name])
+        ]
+        if series:
+            chart = line_chart(series, Axis("Epoch", "whole"), Axis(title, unit))
+            figures.append(Figure(name, chart, ""))
+    story = "Means over the seeds, without test-time views."
+    if len(sound) < len(rows):
+        story += " Settings whose loss exploded are not drawn."
+    if len(shown) < len(sound):
+        story += f" Only the {len(shown)} settings with the highest means are drawn."
+    return Section("Curves", [Text(story), Figures(figures)])

@@ -105,7 +105,7 @@ def load(run: Run, name: str, temperature: float) -> Evidence:
 
 
 def worth_showing(logits: np.ndarray, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Places by priority: the worst mistakes, then the most confident of each confusion cell."""
+    """The images to show: the worst mistakes, then the surest of each confusion cell."""
     by_confidence = np.argsort(-top_probabilities(logits), kind="stable")
     cells = (labels.astype(np.int64) * logits.shape[1] + predictions)[by_confidence]
     _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
@@ -121,11 +121,12 @@ def worth_showing(logits: np.ndarray, predictions: np.ndarray, labels: np.ndarra
 
 
 def thumbnails_of(split: Split, places: np.ndarray) -> np.ndarray:
-    """One at a time, since the full-size images may not fit in memory together."""
+    """Thumbnails of these images, made one at a time since the originals may not fit in memory."""
     return np.array([thumbnail(split.store[row]) for row in split.rows[places]], np.uint8)
 
 
 def save_arrays(path: Path, **arrays: np.ndarray) -> None:
+    """Write the arrays as one .npz file, whole or not at all."""
     with atomic_path(path) as scratch:
         np.savez(scratch, allow_pickle=False, **arrays)
 

@@ -28,6 +28,8 @@ FORMAT_1_CAVEAT = (
 
 @dataclass(frozen=True)
 class Facts:
+    """The records of one finished run."""
+
     config: dict[str, Any]  # by dotted key
     environment: dict[str, Any]
     data: dict[str, Any]
@@ -45,6 +47,7 @@ class Facts:
 
     @classmethod
     def read(cls, run: Run) -> Self:
+        """Read them. Raises `InputError` if the run is unfinished, or a file cannot be read."""
         run.require_finished()
         metrics, data = read_metrics(run), read_json(run.data)
         held_out = [name for name, scores in metrics.splits.items() if is_held_out(name, scores)]
@@ -78,6 +81,7 @@ class Facts:
 
     @property
     def scores(self) -> Scores:
+        """The figures of the split that the report is about."""
         return self.metrics.splits[self.split]
 
     @property
@@ -97,7 +101,7 @@ class Facts:
 
     @property
     def caveats(self) -> list[str]:
-        """Whole sentences on what the way the data was cut means for the figures."""
+        """Whole sentences on why the figures may mislead."""
         return list(self.metrics.caveats)
 
     @property

@@ -13,11 +13,14 @@ from cifar_jax.runs.folder import Run
 
 @dataclass(frozen=True)
 class Finding:
+    """One diagnostic's result, as its command returns it, with the pictures to show."""
+
     result: dict[str, Any]
     pictures: np.ndarray  # uint8; each command's section knows their order
 
 
 def save(run: Run, name: str, finding: Finding) -> None:
+    """Keep the finding in analysis/, marked with a hash of the model that it is about."""
     index = run.analysis / f"{name}.json"
     index.unlink(missing_ok=True)  # a crash must not leave old results beside new pictures
     save_arrays(index.with_suffix(".npz"), pictures=finding.pictures)

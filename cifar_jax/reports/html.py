@@ -17,6 +17,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 
 
 def to_html(document: Document) -> str:
+    """The whole page. It fetches nothing, and all of the document's text is escaped."""
     style, script = ((TEMPLATES / f"report.{kind}").read_text("utf-8") for kind in ("css", "js"))
     # The page's security policy lets this one script run, and nothing be fetched.
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -24,7 +25,7 @@ def to_html(document: Document) -> str:
 
 
 def framed(page: str) -> str:
-    """For a notebook. In a frame, the page's style and script cannot touch the notebook's."""
+    """The page in a frame, so that its style and script cannot touch the notebook that shows it."""
     page = page.replace("<head>", '<head><base href="about:srcdoc">', 1)  # for links within it
     return (
         f'<iframe srcdoc="{escape(page)}" sandbox="allow-scripts" width="100%" height="720" '

@@ -12,6 +12,7 @@ MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#@]|:(?=//)|(?<=www)\.|^[-+=]")
 
 
 def escape(text: str) -> str:
+    """The text, with a backslash before whatever Markdown would take for markup."""
     return MARKUP.sub(r"\\\g<0>", printable(text))
 
 

@@ -15,6 +15,7 @@ HEAT_COLOURS = np.array([(15, 10, 60), (120, 30, 130), (235, 80, 50), (255, 235,
 
 
 def to_picture(image: np.ndarray) -> Image.Image:
+    """An array of one or three channels as an RGB picture."""
     return Image.fromarray(image if image.shape[-1] == 3 else image[..., 0]).convert("RGB")
 
 

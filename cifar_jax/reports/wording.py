@@ -11,10 +11,12 @@ CLASS_COLUMNS = ("Images", "Recall (95% interval)", "Predicted", "Precision (95%
 
 
 def percent(share: float | None, decimals: int = 1) -> str:
+    """`72.0%`, or a dash for None."""
     return ABSENT if share is None else f"{share:.{decimals}%}"
 
 
 def interval(bounds: Sequence[float]) -> str:
+    """`67.4% to 76.2%`"""
     return f"{percent(bounds[0])} to {percent(bounds[1])}"
 
 
@@ -38,21 +40,25 @@ def compact(number: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    """A time in its most readable unit: `40 s`, `12 min` or `2.5 h`."""
     if seconds < 100:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
 def shape(sides: Sequence[int]) -> str:
+    """The sides of an array, with multiplication signs between them."""
     return " \N{MULTIPLICATION SIGN} ".join(map(str, sides))
 
 
 def layer_cells(layer: dict[str, Any]) -> list[str]:
+    """One layer's description, under LAYER_COLUMNS."""
     counts = (f"{layer[name]:,}" for name in ("parameters", "flops"))
     return [layer["name"], layer["kind"], shape(layer["shape"]), *counts]
 
 
 def counted(count: int, one: str, many: str = "") -> str:
+    """`1 image` or `1,200 images`. `many` is for a plural that does not just add an s."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
@@ -92,6 +98,7 @@ def recall_of(row: ClassScores) -> str:
 
 
 def shortened(text: str, most: int) -> str:
+    """The text, cut to `most` characters with an ellipsis if it is longer."""
     return text if len(text) <= most else text[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 

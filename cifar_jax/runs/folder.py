@@ -15,6 +15,7 @@ SWEEP_RECORDS = (SWEEP_FILE, "comparison.html", "comparison.json")
 
 
 def check_format(version: object, path: Path) -> None:
+    """Raise `InputError` unless this version can read the format that the file says it has."""
     if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format {version}, and this cifar-jax reads up to {FORMAT_VERSION}; "
@@ -30,7 +31,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
-        """An existing run."""
+        """An existing run. Raises `InputError` for any other folder, or a newer format."""
         run = cls(Path(folder).expanduser())
         if (run.root / SWEEP_FILE).is_file() and not run.config.is_file():
             raise InputError(f"{folder} is a sweep; `cifar-jax compare` on it names its best run")
@@ -46,6 +47,7 @@ class Run:
         return run
 
     def require_finished(self) -> None:
+        """Raise `InputError` unless the run has its metrics.json, which is written last."""
         if not self.metrics.is_file():
             raise InputError(f"{self.root} has not finished training; run `train` again to resume")
 
@@ -127,7 +129,7 @@ class Run:
 
 
 TRIAL_NAME = re.compile(r".*-[0-9a-f]{8}", re.DOTALL)
-# What a holder that was killed at once leaves in an empty folder; see lock.py.
+# What a process leaves in an empty folder if it is killed just after locking it; see lock.py.
 LOCK_CONTENTS = {".lock": rb"", ".holder": rb"process \d+ on .*"}
 
 

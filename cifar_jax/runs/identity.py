@@ -17,7 +17,7 @@ from cifar_jax.runs.lock import held
 
 # Keys that say where the data is and how to read it. What is read decides, and not they.
 LOCATIONS = tuple(f"data.{key}" for key in ("source", "label_file", *READING_KEYS))
-NO_PART = ("name", "train.checkpoint_seconds", "grade.")  # keys that change no result
+NO_EFFECT = ("name", "train.checkpoint_seconds", "grade.")  # keys that change no result
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Identity:
     @property
     def deciding(self) -> dict[str, Any]:
         """The settings that decide the result, by dotted key."""
-        return {k: v for k, v in flatten(self.config).items() if not k.startswith(NO_PART)}
+        return {k: v for k, v in flatten(self.config).items() if not k.startswith(NO_EFFECT)}
 
     @property
     def digest(self) -> str:
@@ -99,6 +99,7 @@ class Identity:
 
     @property
     def folder_name(self) -> str:
+        """The run's default folder under runs/, and its name in a sweep."""
         return f"{self.config['name']}-{self.digest[:8]}"
 
     def changes_since(self, earlier: Self) -> list[str]:
@@ -157,6 +158,8 @@ def _has_trained(run: Run) -> bool:
 
 
 def as_json(config: ConfigDict) -> dict[str, Any]:
+    """The config as config.json holds it, with each class or function replaced by its name."""
+
     def named(value: Any) -> str:
         """A class or a function, such as the network itself or its activation."""
         name = getattr(value, "__qualname__", None)
@@ -166,4 +169,5 @@ def as_json(config: ConfigDict) -> dict[str, Any]:
 
 
 def digest(content: Any) -> str:
+    """A short hash of JSON content, whatever the order of its keys."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]

@@ -2,7 +2,7 @@
 
 The system frees a file lock however its process ends. But some file systems have no locks, some
 keep each host's apart, and some keep those of a host that died. So the holder also touches a file
-now and then, and where the lock cannot be believed, a newcomer watches for that.
+now and then, and where the lock cannot be trusted, a second process watches for that heartbeat.
 """
 
 import os
@@ -28,28 +28,30 @@ class Busy(InputError):
 
 @contextmanager
 def held(folder: Path) -> Iterator[None]:
-    lock, card = folder / ".lock", folder / ".holder"
+    """Hold the folder while the block runs. Raises `Busy` if another process holds it."""
+    lock, holder_file = folder / ".lock", folder / ".holder"
     here = f" on {socket.gethostname()}"
     with ExitStack() as stack:
-        locked, (holder, _) = _try_lock(lock, stack), _read(card)
-        believable = not holder or (holder.endswith(here) and locked is not None)
-        if locked is False if believable else _is_alive(card, holder):
+        locked, (holder, _) = _try_lock(lock, stack), _read(holder_file)
+        can_trust_lock = not holder or (holder.endswith(here) and locked is not None)
+        is_busy = locked is False if can_trust_lock else _is_alive(holder_file, holder)
+        if is_busy:
             raise Busy(
                 f"{holder or 'another process'} is working in {folder}; stop it, or wait for it"
             )
-        if locked is False:  # a dead host's
+        if locked is False:  # The lock is a dead host's.
             lock.unlink()
             _try_lock(lock, stack)
-        write_text(card, f"process {os.getpid()}{here}")
-        stack.callback(card.unlink, missing_ok=True)
+        write_text(holder_file, f"process {os.getpid()}{here}")
+        stack.callback(holder_file.unlink, missing_ok=True)
         done = threading.Event()
         stack.callback(done.set)
-        threading.Thread(target=_beat, args=(card, done), daemon=True).start()
+        threading.Thread(target=_send_heartbeats, args=(holder_file, done), daemon=True).start()
         yield
 
 
 def _try_lock(path: Path, stack: ExitStack) -> bool | None:
-    """None if the file system has no locks."""
+    """Whether the lock was taken, or None if the file system has no locks."""
     with writing(path):
         try:
             stack.enter_context(filelock.FileLock(path, blocking=False, fallback_to_soft=False))
@@ -60,25 +62,25 @@ def _try_lock(path: Path, stack: ExitStack) -> bool | None:
     return True
 
 
-def _read(card: Path) -> tuple[str, int]:
+def _read(holder_file: Path) -> tuple[str, int]:
     """Who holds the folder, and their last sign of life. Opening the file gets past NFS's cache."""
-    with suppress(OSError), card.open(errors="replace") as file:
+    with suppress(OSError), holder_file.open(errors="replace") as file:
         return file.read(300), os.fstat(file.fileno()).st_mtime_ns
     return "", 0
 
 
-def _is_alive(card: Path, holder: str) -> bool:
-    """Hosts' clocks differ, so only a change counts."""
+def _is_alive(holder_file: Path, holder: str) -> bool:
+    """Whether the holder still touches its file. Hosts' clocks differ, so only a change counts."""
     notice(f"making sure that {holder} has ended")
-    before = _read(card)
+    before = _read(holder_file)
     for _ in range(SILENT_BEATS):
         time.sleep(BEAT_SECONDS)
-        if (now := _read(card)) != before:
+        if (now := _read(holder_file)) != before:
             return bool(now[0])
     return False
 
 
-def _beat(card: Path, done: threading.Event) -> None:
+def _send_heartbeats(holder_file: Path, done: threading.Event) -> None:
     while not done.wait(BEAT_SECONDS):
         with suppress(OSError):
-            os.utime(card)
+            os.utime(holder_file)

@@ -112,10 +112,10 @@ def test_a_trained_network_passes_the_check_and_its_twin_fails(recipe, configure
             if p.startswith("params") and "bias" not in p and not p.endswith("1/kernel")
         ]
         assert run.metrics["test"]["accuracy"] > 0.8
-        assert check.weights == sum(w.size for w in later)
-        assert (min(w.min() for w in later) >= 0) == (check.violations == 0) == convex
+        assert check["weights"] == sum(w.size for w in later)
+        assert (min(w.min() for w in later) >= 0) == (check["violations"] == 0) == convex
         said = "The check passed" if convex else "The check failed"
-        assert check.passed == convex and said in (run.workdir / "report.md").read_text("utf-8")
+        assert check["passed"] == convex and said in (run.workdir / "report.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("recipe", ["ioc", "ioc_cnn"])

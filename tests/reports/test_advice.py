@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from planted_runs import planted_run, planted_split
 
@@ -46,7 +48,8 @@ def test_a_planted_fault_gets_its_advice_and_no_other(tmp_path, title):
 
 def test_a_score_on_images_trained_on_is_called_that(tmp_path):
     facts = Facts.read(planted_run(tmp_path))
-    facts.scores["all_trained_on"] = True
+    seen = replace(facts.scores, all_trained_on=True)
+    facts = replace(facts, metrics=replace(facts.metrics, test=seen))
     assert [note.title for note in advice(facts)] == ["These figures are not held out"]
 
 

@@ -12,6 +12,8 @@ LETTER = 6.8  # about the width of one, at size 12
 
 
 class Canvas:
+    """A drawing to add shapes to. A keyword such as `font_size` becomes SVG's `font-size`."""
+
     def __init__(self, width: float, height: float, title: str, font_size: float = 13) -> None:
         self.root = ElementTree.Element(
             "svg",

@@ -16,6 +16,8 @@ LARGEST = 1e300  # a larger value is drawn at the edge, since the ticks past it 
 
 
 class Series(NamedTuple):
+    """One line of a chart."""
+
     name: str  # empty for a guide line, which is dashed and stays out of the legend
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
@@ -24,6 +26,8 @@ class Series(NamedTuple):
 
 
 class Axis(NamedTuple):
+    """An axis's title, and how its ticks are chosen and written."""
+
     title: str
     unit: str = "number"  # or `share`, shown as a percentage, or `whole`
     reach: tuple[float, ...] = ()  # values to span, besides the data's
@@ -32,7 +36,7 @@ class Axis(NamedTuple):
 def line_chart(
     series: Sequence[Series], x_axis: Axis, y_axis: Axis, mark: tuple[float, str] | None = None
 ) -> str:
-    """The y axis names the chart. `mark` is a place on the x axis and its label."""
+    """The lines as SVG, under the y axis's title. `mark` is a place on the x axis and its label."""
     legend = _legend([line for line in series if line.name])
     drop = legend[-1][1] - LEGEND_TOP if legend else 0  # a long legend pushes the plot down
     top, bottom = TOP + drop, BOTTOM + drop
@@ -82,6 +86,7 @@ def ticks(values: np.ndarray, unit: str) -> np.ndarray:
 
 
 def tick_label(tick: float, axis: Axis) -> str:
+    """The text beside a tick."""
     return f"{100 * tick:.4g}%" if axis.unit == "share" else f"{tick:.5g}".replace("e+", "e")
 
 

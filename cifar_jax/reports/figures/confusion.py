@@ -34,10 +34,12 @@ class Confusion(NamedTuple):
 
 
 def cell_key(label: int, prediction: int) -> str:
+    """The name by which the page's script finds a cell's pictures."""
     return f"{label}-{prediction}"
 
 
 def confusion_figure(confusion: Confusion, classes: Sequence[str]) -> str:
+    """The matrix as SVG, with right answers in blue and mistakes in orange."""
     drawn, counts, totals = confusion
     roomy = len(drawn) <= MOST_WITH_COUNTS
     cell = float(np.clip(380 // len(drawn), 26, 84) if roomy else max(9, 560 // len(drawn)))

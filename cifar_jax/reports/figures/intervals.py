@@ -13,6 +13,8 @@ PLOT_WIDTH, TOP, LINE, LONGEST_LABEL = 310, 30, 24, 40
 
 
 class Estimate(NamedTuple):
+    """One line of the chart: a mean, its interval, and the scores that it is the mean of."""
+
     label: str
     mean: float
     interval: Sequence[float] | None
@@ -20,6 +22,7 @@ class Estimate(NamedTuple):
 
 
 def interval_chart(estimates: Sequence[Estimate], title: str) -> str:
+    """The estimates as SVG, on one shared axis."""
     labels = [shortened(estimate.label, LONGEST_LABEL) for estimate in estimates]
     left, bottom = 24 + LETTER * max(map(len, labels)), TOP + LINE * len(estimates)
     canvas = Canvas(left + PLOT_WIDTH + 24, bottom + 26, title)

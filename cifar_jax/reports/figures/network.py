@@ -14,6 +14,8 @@ SPINE, WORDS, BARS, BAR = 60, 130, {"parameters": 430, "flops": 580}, 90
 
 
 class Stage(NamedTuple):
+    """Neighbouring layers with the same output shape, taken together."""
+
     shape: tuple[int, ...]
     contents: str
     parameters: int
@@ -21,6 +23,7 @@ class Stage(NamedTuple):
 
 
 def stages(layers: Sequence[dict[str, Any]]) -> list[Stage]:
+    """The layers, gathered into stages."""
     found = []
     for sides, run in itertools.groupby(layers, key=lambda layer: tuple(layer["shape"])):
         members = list(run)
@@ -31,6 +34,7 @@ def stages(layers: Sequence[dict[str, Any]]) -> list[Stage]:
 
 
 def network_figure(image_shape: Sequence[int], layers: Sequence[dict[str, Any]]) -> str:
+    """The diagram as SVG, with bars for each stage's parameters and FLOPs."""
     rows = [Stage(tuple(image_shape), "the image", 0, 0), *stages(layers)]
     canvas = Canvas(WIDTH, TOP + ROW * len(rows), "The network")
     for x, title in zip((WORDS, *BARS.values()), ("Output", "Parameters", "FLOPs"), strict=True):

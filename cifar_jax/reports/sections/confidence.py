@@ -14,6 +14,7 @@ from cifar_jax.reports.wording import decimal, estimate, in_groups, percent
 
 
 def confidence(facts: Facts) -> Section:
+    """The calibration before and after the temperature, and a table of thresholds."""
     after, before = facts.scores, facts.scores.uncalibrated
     story = f"On the {facts.images}, {percent(after.accuracy)} of answers are right. "
     if facts.metrics.validation:

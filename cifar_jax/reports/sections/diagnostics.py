@@ -23,6 +23,7 @@ from cifar_jax.reports.wording import counted, estimate, images, interval, perce
 
 
 def diagnostics(facts: Facts) -> Iterator[Section]:
+    """A section for each diagnostic that has been run, and the commands for the others."""
     parts = (
         ("Where it looks", "explain", facts.explanations, _explanation),
         ("What breaks it", "robustness", facts.robustness, _robustness),

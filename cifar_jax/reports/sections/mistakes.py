@@ -25,6 +25,7 @@ LONGEST_TABLE = 20
 
 
 def confusion(facts: Facts) -> Section:
+    """The confusion matrix, and each class's figures."""
     evidence, classes = facts.evidence, facts.classes
     part = Confusion.of(evidence.labels, evidence.predictions, len(classes))
     caption = f"The {facts.images}. Blue is right; the deeper the orange, the commoner the mistake."
@@ -86,6 +87,7 @@ def _commonest_mistakes(facts: Facts) -> dict[int, str]:
 
 
 def confident_mistakes(facts: Facts) -> Section:
+    """A gallery of the mistakes that the model was surest of."""
     evidence, classes = facts.evidence, facts.classes
     places = [place for place in _most_confident_first(facts) if not evidence.correct[place]]
     pictures = [

@@ -17,6 +17,7 @@ NOISE_FIGURES = {
 
 
 def probes(facts: Facts) -> Iterator[Section]:
+    """A section for each of the two that the run has."""
     if check := facts.metrics.convexity:
         yield _convexity(check)
     if noise := facts.metrics.label_noise:

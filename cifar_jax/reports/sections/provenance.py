@@ -1,26 +1,19 @@
-"""What the model is, what it was made from, what it is fit for, and how to make it again."""
+"""What the model is, what it was made from, and how to make it again."""
 
 import json
 import shlex
 
-from cifar_jax.analysis.metrics import weak_classes
 from cifar_jax.config import default_config, flatten
-from cifar_jax.reports.blocks import Block, Command, Figure, Figures, Pairs, Section, Table, Text
-from cifar_jax.reports.cautions import run_cautions
+from cifar_jax.reports.blocks import Block, Command, Figure, Figures, Section, Table, Text
 from cifar_jax.reports.facts import SPLIT_WORDS, Facts
 from cifar_jax.reports.figures.network import network_figure
-from cifar_jax.reports.pretrained import pretrained_weights
-from cifar_jax.reports.sections.diagnostics import robustness_sample
 from cifar_jax.reports.wording import (
     LAYER_COLUMNS,
     compact,
     counted,
-    estimate,
     layer_cells,
-    listed,
     percent,
     plain,
-    recall_of,
     shape,
 )
 
@@ -33,6 +26,7 @@ DATA_FAULTS = {
 
 
 def network(facts: Facts) -> Section:
+    """The network's size, a diagram, and a table of its layers."""
     net = facts.network
     story = (
         f"{net['parameters']:,} trainable parameters and {compact(net['flops'])} FLOPs an image."
@@ -45,6 +39,7 @@ def network(facts: Facts) -> Section:
 
 
 def data(facts: Facts) -> Section:
+    """The splits and their groups, and whatever was skipped or found twice."""
     splits = {
         name: facts.data["splits"][name] for name in SPLIT_WORDS if name in facts.data["splits"]
     }
@@ -98,70 +93,8 @@ def _groups(facts: Facts) -> list[Text]:
     return [Text(" ".join([story, *groups["evidence"]]))]
 
 
-def model_card(facts: Facts) -> Section:
-    classes = facts.classes
-    named = ", ".join(classes[:12]) + (" and others" if len(classes) > 12 else "")
-    pairs = [("Read this first", " ".join(facts.caveats))] if facts.caveats else []
-    pairs += [
-        (
-            "Intended use",
-            f"Sorting pictures like those of {facts.config['data.source']} into "
-            f"{len(classes):,} classes: {named}.",
-        ),
-        (
-            "Not for",
-            "Pictures of anything else, to which it still gives one of these classes, often with "
-            "confidence; or decisions about people that nobody checks.",
-        ),
-        ("Measured", _measured(facts)),
-        ("Limits", _limits(facts)),
-        ("Robustness", _robustness(facts)),
-        ("Pretrained weights", pretrained_weights(facts)),
-    ]
-    return Section("Model card", [Pairs(pairs)])
-
-
-def _measured(facts: Facts) -> str:
-    if not facts.is_held_out:
-        return "Not measured: no image was held out."
-    accuracy = estimate(facts.scores.accuracy, facts.scores.accuracy_ci95)
-    return (
-        f"An accuracy of {accuracy} on {facts.images}. This is one seed: the 95% interval leaves "
-        "out how seeds differ."
-    )
-
-
-def _limits(facts: Facts) -> str:
-    sentences = [note.seen for note in run_cautions(facts)]
-    if facts.is_held_out:
-        weak = [recall_of(row) for row in weak_classes(facts.scores)]
-        sentences.append(
-            f"Recall is clearly lower for {listed(weak)}."
-            if weak
-            else "These images show no class to be clearly weaker than the rest."
-        )
-    return " ".join(sentences)
-
-
-def _robustness(facts: Facts) -> str:
-    if not facts.robustness:
-        return "Not measured."
-    result = facts.robustness[-1].result
-    worst = {}
-    for change in sorted(result["changes"], key=lambda change: -change["levels"][1]["accuracy"]):
-        level = change["levels"][1]
-        worst[change["group"]] = (
-            f"{estimate(level['accuracy'], level['accuracy_ci95'])} with {change['name']} "
-            f"({level['label']})"
-        )
-    return (
-        f"On {robustness_sample(result)}, from "
-        f"{estimate(result['clean']['accuracy'], result['clean']['accuracy_ci95'])} to as low as "
-        f"{'; '.join(worst.values())}."
-    )
-
-
 def repeat(facts: Facts) -> Section:
+    """The command, the settings and the software with which to train this run again."""
     defaults = flatten(default_config())
     changed = [
         [key, plain(value)]

@@ -61,6 +61,7 @@ def verdict(facts: Facts) -> Section:
 
 
 def training(facts: Facts) -> Section:
+    """The learning curves, and every metric for every split."""
     metrics = facts.metrics
     chosen = "the best in validation" if metrics.validation else "the last"
     story = (
