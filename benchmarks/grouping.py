@@ -20,8 +20,8 @@ from PIL import Image, ImageEnhance
 
 from cifar_jax.config import default_config
 from cifar_jax.data.images.decoded import Decoded
+from cifar_jax.data.images.signatures import SIDE, thumbnail, thumbnails_of
 from cifar_jax.data.images.store import Store
-from cifar_jax.data.images.thumbnails import SIDE, thumbnail, thumbnails_of
 from cifar_jax.data.sources.cifar import read_named
 from cifar_jax.data.sources.source import Part
 from cifar_jax.data.splits.groups import find_groups, gather_evidence

@@ -226,7 +226,9 @@ class ModelConfig(Section):
         0.0, FRACTION, "The dropout rate before the last layer. The network gets it as `dropout`."
     )
     init_from: str | None = key(
-        None, optional(TEXT), "Weights to start from: a run, a file, or a name on the hub."
+        None,
+        optional(TEXT),
+        "Weights to start from: a run, a bundle, a `.safetensors` file, or a name on the hub.",
     )
     freeze: str | None = key(
         None, optional(TEXT), "A regular expression. Parameters whose paths match it do not learn."

@@ -122,11 +122,11 @@ def cut_splits(
     splits, left, groups = dict(given), np.arange(len(whole)), whole.groups
     strata = whole.labels if data.stratify else np.zeros_like(whole.labels)
 
-    def tickets(purpose: cuts.Purpose) -> np.ndarray:
-        return cuts.tickets_for(whole.hashes[left, 0], data.split_seed, purpose)
+    def keys(purpose: cuts.Purpose) -> np.ndarray:
+        return cuts.shuffle_keys(whole.hashes[left, 0], data.split_seed, purpose)
 
     def hold_out(name: str, fraction: float, purpose: cuts.Purpose, spare: int) -> np.ndarray:
-        drawn = tickets(purpose)
+        drawn = keys(purpose)
         mask = cuts.held_out(strata[left], groups[left], drawn, fraction, spare, prefer_singles)
         if mask.any():
             splits[name] = whole.take(left[mask])
@@ -139,7 +139,7 @@ def cut_splits(
     if data.folds:
         if "validation" in splits:
             notice("the folds are cut from training, so the source's validation split is not used")
-        drawn = tickets(cuts.Purpose.VALIDATION)
+        drawn = keys(cuts.Purpose.VALIDATION)
         fold_of = cuts.folds(strata[left], groups[left], drawn, data.folds)
         splits["validation"] = whole.take(left[fold_of == data.fold])
         left = left[fold_of != data.fold]
@@ -160,8 +160,8 @@ def limited(train: Split, data: DataConfig) -> Split:
         raise InputError(f"data.train_limit is {limit}; it must cover the {present} classes")
     if limit is None or limit >= len(train):
         return train
-    tickets = cuts.tickets_for(train.hashes[:, 0], data.split_seed, cuts.Purpose.SUBSET)
-    return train.take(cuts.subset(train.labels, tickets, limit))
+    keys = cuts.shuffle_keys(train.hashes[:, 0], data.split_seed, cuts.Purpose.SUBSET)
+    return train.take(cuts.subset(train.labels, keys, limit))
 
 
 def pictures_of(

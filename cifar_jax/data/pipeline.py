@@ -21,6 +21,8 @@ RESIDENT_SHARE = 0.25  # of an accelerator's memory
 
 
 class Batch(NamedTuple):
+    """The images of one step, as they come from the data set."""
+
     images: Any  # uint8 (batch, height, width, channels)
     labels: Any
     positions: Any  # in the training split
@@ -92,6 +94,8 @@ def _fetcher(train: Split, placement: Placement) -> Callable[[np.ndarray], Any]:
 
 
 def resident_fetcher(train: Split, placement: Placement) -> Callable[[np.ndarray], Any]:
+    """Copy the whole split to the devices, and return a function that picks batches there."""
+
     def take(rows: jax.Array, positions: jax.Array) -> jax.Array:
         return rows[positions].reshape(*positions.shape, *train.store.shape[1:])
 

@@ -10,7 +10,7 @@ from cifar_jax.analysis import perturbations, saliency
 from cifar_jax.analysis.attacks import Attacker
 from cifar_jax.analysis.label_errors import assign_folds, doubt
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.images.hashing import content_hashes
+from cifar_jax.data.images.signatures import content_hashes
 from cifar_jax.errors import InputError
 
 quick = settings(max_examples=15, derandomize=True, deadline=None, database=None)

@@ -9,14 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cifar_jax.config import default_config
+from cifar_jax.config import DataConfig
 from cifar_jax.data.loading import load_dataset
 
 
 def settings(source, **keys):
-    data = default_config().data
-    data.update(source=str(source), **keys)
-    return data
+    return DataConfig(source=str(source), **keys)
 
 
 def load(source, accelerator=False, **keys):

@@ -23,6 +23,8 @@ NAMED_IN_NOTICES = 10
 
 @dataclass(frozen=True, eq=False)
 class Decoded:
+    """One part of a source, with its pictures decoded."""
+
     part: Part
     store: Store
 

@@ -107,6 +107,7 @@ def shape_of(picture: str | bytes | np.ndarray) -> tuple[int, int, int]:
 
 
 def fitted(image: Image.Image, image_shape: Sequence[int], resize: str) -> np.ndarray:
+    """The picture as uint8 of `image_shape`, resized by the rule that `data.resize` names."""
     height, width, channels = image_shape
     if image.size != (width, height):
         image = _resized(image, width, height, resize)

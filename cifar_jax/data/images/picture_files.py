@@ -47,6 +47,7 @@ def opened(picture: str | os.PathLike[str] | bytes) -> Iterator[ImageFile.ImageF
 
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
+    """Turn any failure of the block into `Unreadable`, with this picture's name."""
     try:
         yield
     except (MemoryError, ImportError):  # no fault of the picture's

@@ -21,6 +21,8 @@ JOB_BYTES = 1 << 20  # of files, and so a few milliseconds of work
 
 
 class Found(NamedTuple):
+    """A picture to classify: its name in the output, its path or bytes, and any fault so far."""
+
     name: str
     picture: str | bytes
     problem: str = ""  # why a folder or an archive could not be read to its end

@@ -28,6 +28,7 @@ def survey(pictures: Any) -> np.ndarray:
 
 
 def choose_shape(shapes: np.ndarray, data: DataConfig, accelerator: bool) -> tuple[int, int, int]:
+    """The height, width and channels to train at, given a `survey` of the pictures' own."""
     channels = data.channels or (3 if shapes[:, 2].max() >= 3 else 1)
     if data.image_size is not None:
         height, width = np.broadcast_to(data.image_size, 2).tolist()

@@ -15,12 +15,12 @@ import xxhash
 
 from cifar_jax.console import progress
 from cifar_jax.data.cache import cached_dir
-from cifar_jax.data.images import thumbnails
+from cifar_jax.data.images import signatures
 from cifar_jax.data.images.decoding import DRAFT_SIDE, ImageFormat, Photo, fitted, read_photo
 from cifar_jax.data.images.depth import ValueRange
-from cifar_jax.data.images.hashing import content_hashes
 from cifar_jax.data.images.parallel import mapped
 from cifar_jax.data.images.picture_files import Unreadable
+from cifar_jax.data.images.signatures import content_hashes
 from cifar_jax.data.sources.source import Part
 
 VERSION = 3  # raise it when the decoder's pixels or this layout change
@@ -73,7 +73,7 @@ def _layout(shape: Shape) -> dict[str, tuple[Any, tuple[int, ...]]]:
         "coloured": (np.bool_, ()),
         "extremes": (np.float64, (2,)),
         "times": (np.int64, ()),
-        "thumbnails": (np.uint8, (thumbnails.SIDE, thumbnails.SIDE)),
+        "thumbnails": (np.uint8, (signatures.SIDE, signatures.SIDE)),
     }
 
 
@@ -121,7 +121,7 @@ def _decode_all(
         arrays["hashes"][row] = _identity(photo, value_range)
         arrays["coloured"][row] = photo.image.mode == "RGB"
         arrays["times"][row] = photo.taken
-        arrays["thumbnails"][row] = thumbnails.thumbnail(photo.image)
+        arrays["thumbnails"][row] = signatures.thumbnail(photo.image)
         if photo.deep_values is not None:
             arrays["extremes"][row] = photo.deep_values.min(), photo.deep_values.max()
     return arrays, reasons

@@ -30,6 +30,7 @@ Entry = tuple[str, int, Callable[[], Any]]  # a name, a size, and how to open it
 
 
 def is_archive(path: Path) -> bool:
+    """Whether the path is a file that is named like a zip or tar archive."""
     return path.name.lower().endswith(SUFFIXES) and path.is_file()
 
 

@@ -1,13 +1,14 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009), in the binary or the Python edition."""
 
 import os
+import pickle
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from cifar_jax.data.sources.archives import unpacked
-from cifar_jax.data.sources.cifar_pickles import read_pickle
 from cifar_jax.data.sources.listing import stamp
 from cifar_jax.data.sources.source import Part, Source
 from cifar_jax.errors import InputError
@@ -56,6 +57,7 @@ SETS = {
 
 
 def data_home() -> Path:
+    """The folder for downloaded data sets: `$CIFAR_JAX_DATA`, or else the cache."""
     return Path(os.environ.get("CIFAR_JAX_DATA") or cache_dir()).expanduser()
 
 
@@ -130,3 +132,47 @@ def _python_batch(path: Path, cifar: Cifar) -> tuple[np.ndarray, np.ndarray]:
     batch = read_pickle(path)
     pixels = np.frombuffer(batch["data"], np.uint8)
     return pixels.reshape(-1, IMAGE_BYTES), np.array(batch[f"{cifar.key_prefix}labels"], int)
+
+
+class _Inert:
+    """Stands in for NumPy's array and dtype builders, and only keeps what it is given."""
+
+    state: Any = ()
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
+            return _Inert
+        if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes in protocol 2
+            return lambda text, _: text.encode("latin-1")
+        raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
+
+
+def read_pickle(path: Path) -> dict[str, Any]:
+    """The file's dictionary, with text for its keys and names, and an array as its raw bytes.
+
+    The pickle is read as data: nothing that it names is imported or called.
+    """
+    try:
+        with path.open("rb") as file:
+            content = _DataOnly(file, encoding="bytes").load()
+        return {_text(key): _plain(value) for key, value in content.items()}
+    except (pickle.UnpicklingError, EOFError, AttributeError, IndexError) as error:
+        raise ValueError(f"{path.name} is not a CIFAR pickle: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, _Inert):
+        return value.state[-1]
+    return [_text(item) for item in value] if isinstance(value, list) else value
+
+
+def _text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value

@@ -27,6 +27,7 @@ LITTER = frozenset(
 
 
 def suffix_of(name: str) -> str:
+    """The file name's extension, in lower case and without its dot."""
     return name.rpartition(".")[2].lower()
 
 

@@ -48,6 +48,8 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """What a source holds, once its labels and splits are understood. Nothing is decoded yet."""
+
     parts: dict[str, Part]  # any of `train`, `validation` and `test`, or UNSPLIT alone
     classes: tuple[str, ...] | None = None  # if the source lists them itself
     skipped: list[dict[str, str]] = field(default_factory=list)  # faults: `path` and `reason`

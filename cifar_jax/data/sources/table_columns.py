@@ -206,6 +206,7 @@ def checked_labels(table: Table, labels: list[str]) -> list[str]:
 
 
 def is_unlabelled(label: str) -> bool:
+    """Whether this text is a way of saying that a picture has no label."""
     return plain(label) in UNLABELLED_NAMES
 
 

@@ -29,6 +29,7 @@ LONGEST_CELL = 120  # characters
 
 
 def is_named_for_labels(file: str) -> bool:
+    """Whether a word of the file's name suggests labels, as in `train_labels.csv`."""
     return bool(LABEL_FILE_WORDS.intersection(words_of(stem_of(file))))
 
 
@@ -67,6 +68,7 @@ def table_in(
 
 
 def is_ours(table: Table) -> bool:
+    """Whether one of our own commands wrote the table, so that it holds no labels of the user's."""
     return any(ours <= set(table.headings) for ours in OUR_HEADINGS)
 
 

@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 from scipy import ndimage
 
-from cifar_jax.data.images.thumbnails import SIDE
+from cifar_jax.data.images.signatures import SIDE
 
 CENTRE = (SIDE - 1) / 2
 NOISE = 3.0  # Detail fainter than this many grey levels is mostly JPEG's or the sensor's noise.

@@ -9,15 +9,15 @@ from cifar_jax.errors import InputError
 
 
 class Purpose(IntEnum):
-    """Each cut draws tickets of its own."""
+    """Each kind of cut shuffles the pictures in an order of its own."""
 
     TEST = 0
     VALIDATION = 1
     SUBSET = 2
 
 
-def tickets_for(hashes: np.ndarray, seed: int, purpose: int) -> np.ndarray:
-    """A random ticket for each picture, from its content.
+def shuffle_keys(hashes: np.ndarray, seed: int, purpose: int) -> np.ndarray:
+    """A random number for each picture, made from its content. Sorting by them shuffles.
 
     So adding or renaming a few files leaves nearly every other picture in the split it was in.
     """
@@ -34,7 +34,7 @@ def scrambled(values: np.ndarray) -> np.ndarray:
 def held_out(
     labels: np.ndarray,
     groups: np.ndarray,
-    tickets: np.ndarray,
+    keys: np.ndarray,
     fraction: float,
     spare: int = 1,
     prefer_singles: bool = True,
@@ -55,26 +55,26 @@ def held_out(
     grouped = np.flatnonzero(~alone)
     share = wanted * np.bincount(labels[grouped], minlength=len(counts)) / np.maximum(counts, 1)
     has_singles = np.bincount(labels[alone], minlength=len(counts)) > 0
-    needy = ~has_singles & (wanted > 0) if prefer_singles else share >= 1
+    must_give_one = ~has_singles & (wanted > 0) if prefer_singles else share >= 1
     mask[grouped] = _whole_groups(
-        labels[grouped], groups[grouped], tickets[grouped], share, most, needy
+        labels[grouped], groups[grouped], keys[grouped], share, most, must_give_one
     )
     missing = wanted - np.bincount(labels[mask], minlength=len(counts))
-    mask[alone] = _ranks(labels[alone], tickets[alone]) < missing[labels[alone]]
+    mask[alone] = _ranks(labels[alone], keys[alone]) < missing[labels[alone]]
     return mask
 
 
-def subset(labels: np.ndarray, tickets: np.ndarray, size: int) -> np.ndarray:
+def subset(labels: np.ndarray, keys: np.ndarray, size: int) -> np.ndarray:
     """A mask of exactly `size` pictures, in the classes' proportions and with every class."""
     counts = np.bincount(labels)
     wanted = _shares(counts, size)
     for absent in np.flatnonzero((wanted == 0) & (counts > 0)):
         wanted[wanted.argmax()] -= 1
         wanted[absent] = 1
-    return _ranks(labels, tickets) < wanted[labels]
+    return _ranks(labels, keys) < wanted[labels]
 
 
-def folds(labels: np.ndarray, groups: np.ndarray, tickets: np.ndarray, count: int) -> np.ndarray:
+def folds(labels: np.ndarray, groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
     """Each picture's fold. Whole groups are dealt out like cards, one class after another."""
     _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
     if len(firsts) < 2 * count:
@@ -82,7 +82,7 @@ def folds(labels: np.ndarray, groups: np.ndarray, tickets: np.ndarray, count: in
             f"{len(firsts)} different images or groups are too few for {count} folds; "
             "each fold needs at least two"
         )
-    return (np.argsort(np.lexsort((tickets[firsts], labels[firsts]))) % count)[group]
+    return (np.argsort(np.lexsort((keys[firsts], labels[firsts]))) % count)[group]
 
 
 def _shares(counts: np.ndarray, total: int) -> np.ndarray:
@@ -92,9 +92,9 @@ def _shares(counts: np.ndarray, total: int) -> np.ndarray:
     return shares
 
 
-def _ranks(labels: np.ndarray, tickets: np.ndarray) -> np.ndarray:
-    """Each picture's place in its class, by ticket."""
-    order = np.lexsort((tickets, labels))
+def _ranks(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each picture's place in its class, in the order of the keys."""
+    order = np.lexsort((keys, labels))
     ranks = np.empty(len(labels), np.int64)
     ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return ranks
@@ -103,18 +103,18 @@ def _ranks(labels: np.ndarray, tickets: np.ndarray) -> np.ndarray:
 def _whole_groups(
     labels: np.ndarray,
     groups: np.ndarray,
-    tickets: np.ndarray,
+    keys: np.ndarray,
     wanted: np.ndarray,
     most: np.ndarray,
-    needy: np.ndarray,
+    must_give_one: np.ndarray,
 ) -> np.ndarray:
     """Take groups in random order, each if it brings the classes nearer to `wanted`."""
     contents: dict[int, Counter[int]] = {}
     for group, label in zip(groups.tolist(), labels.tolist(), strict=True):
         contents.setdefault(group, Counter())[label] += 1
-    # One ticket a group. With its lowest, large groups would always come first.
+    # A group takes its first picture's key. With its lowest, large groups would always come first.
     names, firsts = np.unique(groups, return_index=True)
-    order = names[np.argsort(tickets[firsts], kind="stable")].tolist()
+    order = names[np.argsort(keys[firsts], kind="stable")].tolist()
     goal, limit, have, taken = wanted.tolist(), most.tolist(), Counter[int](), set()
 
     def take(group: int) -> None:
@@ -128,6 +128,6 @@ def _whole_groups(
             take(group)
     # Where every group is too large, overshooting is better than leaving a class unmeasured.
     for group in sorted(order, key=lambda group: contents[group].total()):
-        if any(needy[label] and not have[label] for label in contents[group]):
+        if any(must_give_one[label] and not have[label] for label in contents[group]):
             take(group)
     return np.isin(groups, list(taken))

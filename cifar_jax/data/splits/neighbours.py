@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cifar_jax.data.images.thumbnails import SIDE
+from cifar_jax.data.images.signatures import SIDE
 from cifar_jax.data.splits.alignment import CENTRE, blurred
 
 # The eight ways to mirror and turn a square, as matrices on (row, column) about its centre.

@@ -16,7 +16,7 @@ from typing import Self
 import numpy as np
 
 from cifar_jax.data.dataset import SPLIT_NAMES, Dataset, Split
-from cifar_jax.data.images.thumbnails import SIDE
+from cifar_jax.data.images.signatures import SIDE
 from cifar_jax.data.splits.copies import Thumbnails
 from cifar_jax.data.splits.evidence import Clue, Evidence
 from cifar_jax.errors import InputError
@@ -70,6 +70,7 @@ class Members:
 
 
 def members_of(dataset: Dataset) -> dict[str, Members]:
+    """The pictures of each split, by the split's name."""
     return {
         name: Members.of(split, dataset.true_labels if name == "train" else None)
         for name, split in dataset.splits.items()
@@ -77,6 +78,7 @@ def members_of(dataset: Dataset) -> dict[str, Members]:
 
 
 def save_members(path: Path, splits: Mapping[str, Members]) -> None:
+    """Write a run's `splits.npz`."""
     arrays = {
         f"{name}.{k}": v for name, members in splits.items() for k, v in vars(members).items()
     }
@@ -85,6 +87,7 @@ def save_members(path: Path, splits: Mapping[str, Members]) -> None:
 
 
 def read_members(path: Path) -> dict[str, Members]:
+    """Read what `save_members` wrote. Raises `InputError` if the file is damaged."""
     fields = [field.name for field in dataclasses.fields(Members)]
     with _reading(path), np.load(path, allow_pickle=False) as saved:
         names = [name for name in SPLIT_NAMES if f"{name}.hashes" in saved]

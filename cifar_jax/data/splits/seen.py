@@ -13,7 +13,7 @@ import numpy as np
 
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import Split
-from cifar_jax.data.images.thumbnails import thumbnails_of
+from cifar_jax.data.images.signatures import thumbnails_of
 from cifar_jax.data.splits.copies import find_links
 from cifar_jax.data.splits.evidence import (
     LIKENESS,

@@ -15,7 +15,7 @@ from functools import cache
 import numpy as np
 from scipy import fft
 
-from cifar_jax.data.images.thumbnails import SIDE
+from cifar_jax.data.images.signatures import SIDE
 from cifar_jax.data.splits.cuts import scrambled
 from cifar_jax.data.splits.neighbours import TURNS, turned
 

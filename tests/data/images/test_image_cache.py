@@ -14,7 +14,6 @@ from data_samples import (
     write,
 )
 
-from cifar_jax.config import DataConfig
 from cifar_jax.data.images import parallel, store
 from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.images.pictures import read_pictures
@@ -115,21 +114,17 @@ def test_hashes_and_splits_do_not_depend_on_size_or_container(tmp_path):
     assert fingerprints(load(root, image_size=300, channels=1)) == fingerprints(small)
     train = small.splits["train"]
     np.savez(tmp_path / "x.npz", x_train=train.images(), y_train=np.array(["a", "b"])[train.labels])
-    arrays = load_for_model(
-        DataConfig.of(settings(tmp_path / "x.npz")), "ab", ImageFormat((5, 5, 1), "crop")
-    )
+    arrays = load_for_model(settings(tmp_path / "x.npz"), "ab", ImageFormat((5, 5, 1), "crop"))
     assert np.array_equal(arrays.parts["all"].hashes, train.hashes)
     assert not np.isin(small.splits["test"].hashes, train.hashes).any()
 
 
 def test_a_model_takes_any_subset_of_its_classes(tmp_path):
     padded = ImageFormat((4, 6, 1), "pad")
-    dogs = load_for_model(
-        DataConfig.of(settings(plant(tmp_path, "dog"))), ("cat", "dog"), padded
-    ).parts["all"]
+    dogs = load_for_model(settings(plant(tmp_path, "dog")), ("cat", "dog"), padded).parts["all"]
     assert dogs.store.shape[1:] == (4, 6, 1) and dogs.labels.tolist() == [1] * 10
     with pytest.raises(InputError, match=r"'dog'.*the model's classes"):
-        load_for_model(DataConfig.of(settings(tmp_path)), ("cat", "cow"), padded)
+        load_for_model(settings(tmp_path), ("cat", "cow"), padded)
 
 
 def test_one_colour_picture_among_grey_ones_keeps_its_colour(tmp_path, monkeypatch):

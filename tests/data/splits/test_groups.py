@@ -11,7 +11,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageDraw, ImageEnhance
 
-from cifar_jax.data.images.thumbnails import thumbnail
+from cifar_jax.data.images.signatures import thumbnail
 from cifar_jax.data.splits import neighbours
 from cifar_jax.data.splits.alignment import align
 from cifar_jax.data.splits.sketches import have_copies, sketch

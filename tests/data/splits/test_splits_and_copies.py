@@ -6,21 +6,21 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from cifar_jax.data.images.sizing import choose_shape
-from cifar_jax.data.splits.cuts import held_out, subset, tickets_for
+from cifar_jax.data.splits.cuts import held_out, shuffle_keys, subset
 
 quick = hypothesis_settings(max_examples=60, derandomize=True, deadline=None)
 PAIRS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 25)), min_size=1, max_size=80)
 
 
-def tickets(count):
-    return tickets_for(np.arange(count, dtype=np.uint64), 0, 0)
+def keys(count):
+    return shuffle_keys(np.arange(count, dtype=np.uint64), 0, 0)
 
 
 @quick
 @given(PAIRS, st.floats(0.01, 0.99))
 def test_a_cut_keeps_groups_whole_and_every_class_in_training(pairs, fraction):
     labels, groups = np.array(pairs).T
-    mask = held_out(labels, groups, tickets(len(pairs)), fraction)
+    mask = held_out(labels, groups, keys(len(pairs)), fraction)
     assert not set(groups[mask]) & set(groups[~mask])
     assert set(labels[~mask]) == set(labels)
 
@@ -30,17 +30,17 @@ def test_a_cut_keeps_groups_whole_and_every_class_in_training(pairs, fraction):
 def test_cuts_and_subsets_are_stratified(counts, fraction, data):
     labels = np.repeat(np.arange(len(counts)), counts)
     taken = np.bincount(
-        labels, held_out(labels, np.arange(len(labels)), tickets(len(labels)), fraction)
+        labels, held_out(labels, np.arange(len(labels)), keys(len(labels)), fraction)
     )
     assert taken.min() >= 1 and np.abs(taken - fraction * np.array(counts)).max() < 1.5
     size = data.draw(st.integers(len(counts), len(labels)))
-    kept = np.bincount(labels, subset(labels, tickets(len(labels)), size))
+    kept = np.bincount(labels, subset(labels, keys(len(labels)), size))
     assert kept.sum() == size and kept.min() >= 1
 
 
 def test_a_few_large_groups_still_give_a_held_out_split():
     labels, groups = np.arange(120) % 2, np.arange(120) // 40
-    assert held_out(labels, groups, tickets(120), 0.1).sum() == 40
+    assert held_out(labels, groups, keys(120), 0.1).sum() == 40
 
 
 def test_copies_stay_together_and_are_counted(tmp_path):
