@@ -3,19 +3,20 @@
 It says how labels become targets, what loss the logits get against those targets, and how logits
 become probabilities and answers. The training step and the classifier know none of this themselves.
 
-To add a loss, write a function like `cross_entropy`, list it in `LOSSES`, and add its name to the
-choices of `train.loss` in config/schema.py.
+To add a loss, write a function like `cross_entropy` and list it in `LOSSES`.
+`train.loss` then takes its name.
 
 JAX is imported inside the functions that training calls, so that a report never waits for it.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from cifar_jax.errors import CifarJaxError
+from cifar_jax.errors import CifarJaxError, InputError
 
 if TYPE_CHECKING:
     from jax import Array
@@ -68,6 +69,11 @@ class Objective:
             shares if balance == "logits" else None,
         )
 
+    @property
+    def loss_source(self) -> str | None:
+        """The code of any loss but the standard one. Editing it makes a run another run."""
+        return None if self.image_loss is cross_entropy else inspect.getsource(self.image_loss)
+
     def targets(self, labels: "Array", dtype: np.dtype) -> "Array":
         """One-hot rows, shaped (images, classes)."""
         import jax
@@ -87,7 +93,13 @@ class Objective:
                 (1 - smoothing) * targets + smoothing * shares,
             )
         weights = np.array(self.class_weights or [1] * self.classes, np.float32)
-        return (self.image_loss(logits, smoothed) * (targets @ weights)).mean()
+        losses = self.image_loss(logits, smoothed)
+        if losses.shape != (len(logits),):
+            raise InputError(
+                f"the loss returns an array of shape {losses.shape}; it must return one number for "
+                "each image, as PyTorch's losses do with reduction='none'"
+            )
+        return (losses * (targets @ weights)).mean()
 
     def accuracy(self, logits: "Array", targets: "Array") -> "Array":
         """The share of a batch whose highest logit is that of its highest target."""

@@ -2,8 +2,9 @@
 
     python examples/minimal.py [SOURCE] [--epochs=5]
 
-It borrows the toolkit's data and layers, and does all the rest itself. docs/tour.md shows what
-`cifar-jax train` adds to each part.
+It borrows the toolkit's data and layers, and does all the rest itself. The layers are like Flax's
+own, but follow PyTorch's defaults and are faster on a CPU. docs/tour.md follows the same loop
+through the toolkit.
 """
 
 import argparse
@@ -30,7 +31,7 @@ class Net(nn.Module):
 
     classes: int
 
-    @nn.compact
+    @nn.compact  # This lets the layers be declared where they are used.
     def __call__(self, images: Array, train: bool) -> Array:
         x = images / 127.5 - 1  # from bytes to the range -1 to 1
         for width in (32, 64, 128):
@@ -67,6 +68,7 @@ def main(source: str, epochs: int) -> None:
     @jax.jit  # It is compiled at its first call. Later calls run none of this Python.
     def train_step(params: Any, batch_stats: Any, optimizer_state: Any, *batch: Array) -> Any:
         # The gradient is taken with respect to the first argument, the parameters.
+        # `has_aux` says that the function returns something else beside the loss.
         grad_fn = jax.value_and_grad(loss_fn, has_aux=True)
         (loss, batch_stats), gradients = grad_fn(params, batch_stats, *batch)
         updates, optimizer_state = optimizer.update(gradients, optimizer_state, params)
@@ -90,6 +92,7 @@ def main(source: str, epochs: int) -> None:
                 params, batch_stats, optimizer_state, train.images(rows), train.labels[rows]
             )
             losses.append(loss)
+        # `unseen` leaves out any copies of training pictures.
         validation = accuracy(predict, dataset.splits["validation"].unseen())
         print(f"epoch {epoch}: loss {np.mean(losses):.3f}, validation accuracy {validation:.2%}")
 

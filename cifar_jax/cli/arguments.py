@@ -20,8 +20,9 @@ def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> N
         default=default,
         required=default is None,
         metavar="NAME|FILE",
-        help="a recipe's name, or a .py or .json config file; override any of its keys with "
-        "--config.KEY=VALUE" + (f" (default: {default})" if default else ""),
+        help="a recipe's name, such as quickstart, fast or finetune (see docs/recipes.md), or a "
+        ".py or .json config file; override any key of docs/config.md with --config.KEY=VALUE"
+        + (f" (default: {default})" if default else ""),
     )
 
 

@@ -41,6 +41,7 @@ def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 def run_evaluate(args: argparse.Namespace) -> None:
     from cifar_jax.commands.evaluate import evaluate
     from cifar_jax.reports.cautions import split_warnings
+    from cifar_jax.runs.records import ClassScores, from_json
 
     metrics = evaluate(args.run, args.data, args.split, args.network)
     warnings = split_warnings(metrics["split"], metrics)
@@ -52,7 +53,9 @@ def run_evaluate(args: argparse.Namespace) -> None:
         "  ".join(f"{words} {decimal(metrics[key])}" for key, words in METRIC_NAMES.items()),
         end="\n\n",
     )
-    rows = [[row["name"], *class_cells(row)] for row in metrics["per_class"]]
+    rows = [
+        [row["name"], *class_cells(from_json(row, ClassScores))] for row in metrics["per_class"]
+    ]
     print_table([["class", *(title.lower() for title in CLASS_COLUMNS[:-1]), "F1"], *rows])
     if warnings:
         print()

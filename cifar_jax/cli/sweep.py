@@ -20,8 +20,11 @@ REPEATABLE = {
         "KEY=RANGE",
         "draw values at random from A,B,..., log:LOW:HIGH, uniform:LOW:HIGH or int:LOW:HIGH",
     ),
-    "--step": ("'NAME: KEY=VALUE ...'", "try a named change, keeping those of earlier steps"),
-    "--variant": ("'NAME: KEY=VALUE ...'", "try a named change alone, on top of the last step"),
+    "--step": ("'NAME: KEY=VALUE ...'", "try a named change on top of the earlier --step changes"),
+    "--variant": (
+        "'NAME: KEY=VALUE ...'",
+        "try a named change alone, on top of any --step changes",
+    ),
 }
 
 

@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cifar_jax.cli.arguments import add_config, add_format, positive_int, print_json
 from cifar_jax.cli.results import accuracy_line, print_warnings
@@ -15,6 +15,7 @@ from cifar_jax.runs.folder import Run
 
 if TYPE_CHECKING:
     from cifar_jax.commands.train import Result
+    from cifar_jax.runs.records import NoiseCounts, NoiseFigures
 
 
 def train_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,36 +85,38 @@ def _print(result: "Result", style: str) -> None:
     from cifar_jax.reports.facts import Facts, is_held_out
     from cifar_jax.reports.sections.probes import convexity_verdict
 
-    metrics, warnings = result.metrics, run_warnings(Facts.read(Run(result.workdir)))
+    facts = Facts.read(Run(result.workdir))
+    metrics, warnings = facts.metrics, run_warnings(facts)
     if style == "json":
-        print_json({"workdir": str(result.workdir), **metrics, "warnings": warnings})
+        print_json({"workdir": str(result.workdir), **result.metrics, "warnings": warnings})
         return
-    print(f"best epoch: {metrics['best_epoch']} of {metrics['epochs']}")
-    for name in ("validation", "test"):
-        if is_held_out(name, metrics[name]):
-            print(accuracy_line(name, metrics[name]))
-    if check := metrics.get("convexity"):
+    print(f"best epoch: {metrics.best_epoch} of {metrics.epochs}")
+    for name, scores in metrics.splits.items():
+        if is_held_out(name, scores):
+            print(accuracy_line(name, result.metrics[name]))
+    if check := metrics.convexity:
         print(
-            f"convexity check: {convexity_verdict(check)} ({check['negative_weights']:,} negative "
-            f"weights; {check['violations']:,} of {check['inequalities']:,} inequalities broken)"
+            f"convexity check: {convexity_verdict(check)} ({check.negative_weights:,} negative "
+            f"weights; {check.violations:,} of {check.inequalities:,} inequalities broken)"
         )
-    if noise := metrics.get("label_noise"):
-        print(f"{noise['changed']:.1%} of the training labels were changed; no others were")
-        for which in ("best", "last"):
-            print(_noise_line(which, noise[which], noise.get("counts", {})))
+    if noise := metrics.label_noise:
+        print(f"{noise.changed:.1%} of the training labels were changed; no others were")
+        print(_noise_line("best", noise.best, noise.counts))
+        print(_noise_line("last", noise.last, noise.counts))
     print_warnings(warnings)
     print(f"results: {printable(str(result.workdir))}")
     print(f"report: {printable(str(Run(result.workdir).report))}")
 
 
-def _noise_line(which: str, figures: dict[str, Any], counts: dict[str, int]) -> str:
+def _noise_line(which: str, figures: "NoiseFigures", counts: "NoiseCounts | None") -> str:
+    among = (counts.validation, counts.wrong_labels) if counts else (None, None)
     parts = (
-        ("validation_accuracy", "validation accuracy", "validation"),
-        ("wrong_labels_memorised", "of the wrong labels memorised", "wrong_labels"),
+        (figures.validation_accuracy, "validation accuracy", among[0]),
+        (figures.wrong_labels_memorised, "of the wrong labels memorised", among[1]),
     )
     shown = [
-        f"{figures[key]:.2%} {words}" + (f" ({images(counts[among])})" if counts else "")
-        for key, words, among in parts
-        if figures[key] is not None
+        f"{share:.2%} {words}" + (f" ({images(count)})" if count else "")
+        for share, words, count in parts
+        if share is not None
     ]
-    return f"  {which} epoch ({figures['epoch']}): {', '.join(shown)}"
+    return f"  {which} epoch ({figures.epoch}): {', '.join(shown)}"

@@ -29,6 +29,7 @@ from cifar_jax.config.kinds import (
     several,
     whole,
 )
+from cifar_jax.objective import LOSSES
 
 EPOCHS, SIDE = whole(1, 1_000_000), whole(1, 1024)
 OPTIMIZERS = one_of("adamw", "adam", "sgd", "muon")
@@ -343,7 +344,7 @@ class TrainConfig(Section):
         "The number format of the matrix products in training. `auto` takes whichever is faster "
         "for each layer on this hardware.",
     )
-    loss: str = key("cross_entropy", one_of("cross_entropy"), "The loss that training minimises.")
+    loss: str = key("cross_entropy", one_of(*LOSSES), "The loss that training minimises.")
     label_smoothing: float = key(
         0.0, FRACTION, "The share of each target that is spread over all the classes."
     )

@@ -22,6 +22,7 @@ EXPLODED_LOSS = 1000.0  # guessing among 10,000 classes has a loss of 9.2
 EXPLAINED_BY = {  # the config keys of which a changed fingerprint may be a mere consequence
     "inputs.train": "data.",
     "inputs.label_file": "data.label_file",
+    "inputs.loss": "train.loss",
     "inputs.code": "model.",
     "inputs.helpers": "model.",
     "inputs.initial_weights": "model.init_from",

@@ -42,7 +42,7 @@ def run_trial(
                 folder.remake_model(_at_size(setup, folder.image_shape(), cache))
         else:
             setup = _at_size(setup, folder.image_shape(), cache)
-            folder.record_provenance(setup)
+            folder.begin(setup)
             folder.assess(setup, fit(setup, run, cache), started)
         if report:
             folder.build_report()
@@ -51,7 +51,11 @@ def run_trial(
 
 @dataclass(frozen=True)
 class _Folder:
-    """What a trial does with its run folder. Of several hosts, only the leader has one."""
+    """What a trial does with its run folder.
+
+    Of several hosts, only the leader has that folder. These steps are methods of one object so
+    that `hosts.on_leader` can wrap them all at once.
+    """
 
     run: Run
     cache: TrialCache
@@ -82,7 +86,8 @@ class _Folder:
         metrics = read_metrics(self.run)
         remake_model(setup, self.run, self.cache, metrics.best_epoch, metrics.temperature)
 
-    def record_provenance(self, setup: Setup) -> None:
+    def begin(self, setup: Setup) -> None:
+        self.run.report.unlink(missing_ok=True)  # It would show an earlier training's figures.
         record_provenance(setup, trained_on(setup, self.cache), self.run)
 
     def assess(self, setup: Setup, fitted: Fitted, started: float) -> None:

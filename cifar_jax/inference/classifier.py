@@ -68,7 +68,9 @@ class Classifier:
         """
         batches = image_batches(images, self.model.image_format, 16 * self.runner.batch_size)
         none = np.zeros((0, len(self.classes)), np.float32)
-        return np.concatenate([none, *(self._both_logits(pixels)[0] for pixels in batches)])
+        return np.concatenate(
+            [none, *(self._mean_and_plain_logits(pixels)[0] for pixels in batches)]
+        )
 
     def probabilities(self, images: Any) -> np.ndarray:
         """Calibrated probabilities, softmax(logits / temperature), shaped (images, classes)."""
@@ -113,7 +115,7 @@ class Classifier:
         shape, has_views = (len(split), len(self.classes)), self.model.views != "plain"
         with LogitTable(shape) as means, LogitTable(shape) as plains:
             for pixels in self.runner.blocks(split, len(self.classes), "scoring"):
-                mean, plain = self._both_logits(pixels)
+                mean, plain = self._mean_and_plain_logits(pixels)
                 means.append(mean)
                 if has_views:
                     plains.append(plain)
@@ -138,7 +140,7 @@ class Classifier:
         function = self._program.feature_gradients
         return function and functools.partial(jax.jit(function), jax.device_put(self.model.weights))
 
-    def _both_logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _mean_and_plain_logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         work = (len(pixels) - self.runner.batch_size) * self.model.network.flops
         with kept_memory(worthwhile=work > KEEPING_FLOPS):
             return mean_over_views(

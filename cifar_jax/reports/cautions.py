@@ -105,7 +105,7 @@ def _leakage(scored: dict[str, Scores], leaks: int) -> Iterator[Note]:
         if (count := scores.left_out_as_trained_on)
     ]:
         sentences.append(
-            f"The scores leave out {listed(left_out)} that the model has seen in training: the "
+            f"The scores leave out {listed(left_out)} that the model has seen: the "
             "picture itself, a copy, or another of its group."
         )
     if sentences:

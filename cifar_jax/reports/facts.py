@@ -110,9 +110,9 @@ class Facts:
         return "validation" if self.validation else self.split
 
 
-def is_held_out(split: str, scores: Scores | dict[str, Any] | None) -> bool:
+def is_held_out(split: str, scores: Scores | None) -> bool:
     """Whether the split was scored, on images that the model had not seen in training."""
-    return split != "train" and scores is not None and not from_json(scores, Scores).all_trained_on
+    return split != "train" and scores is not None and not scores.all_trained_on
 
 
 def read_metrics(run: Run) -> Metrics:

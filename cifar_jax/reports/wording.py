@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cifar_jax.runs.records import ClassScores, from_json
+from cifar_jax.runs.records import ClassScores
 
 ABSENT = "\N{EN DASH}"
 LAYER_COLUMNS = ("Layer", "Kind", "Output", "Parameters", "FLOPs")
@@ -79,9 +79,8 @@ def listed(names: Sequence[str], conjunction: str = "and", most: int = 5) -> str
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else names[0]
 
 
-def class_cells(scores: ClassScores | dict[str, Any]) -> list[str]:
-    """One class's figures, under CLASS_COLUMNS. It also takes a row of `evaluate`'s result."""
-    row = from_json(scores, ClassScores)
+def class_cells(row: ClassScores) -> list[str]:
+    """One class's figures, under CLASS_COLUMNS."""
     return [
         f"{row.count:,}{in_groups(row.group_count)}" if row.count else "absent",
         estimate(row.recall, row.recall_ci95),

@@ -32,6 +32,7 @@ class Fingerprints:
     helpers: str | None = None  # of the other files that this code imports
     initial_weights: str | None = None
     label_file: str | None = None  # With folds, no one split's fingerprint stands for it.
+    loss: str | None = None  # of the code of a loss other than the cross-entropy
 
     @classmethod
     def from_json(cls, record: Mapping[str, str | None]) -> Self:
@@ -52,12 +53,13 @@ DESCRIPTIONS = {
     "helpers": "the network's helper files",
     "initial_weights": "the initial weights",
     "label_file": "the label file",
+    "loss": "the loss's code",
 }
 
 
 @dataclass(frozen=True)
 class Identity:
-    """All that decides a run's result. `train` resumes a folder only if this is unchanged."""
+    """A run's settings, data and own code. `train` resumes a folder only if these are the same."""
 
     config: dict[str, Any]  # as in config.json
     inputs: Fingerprints

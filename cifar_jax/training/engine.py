@@ -193,7 +193,7 @@ class Engine:
             with jax.default_matmul_precision("float32" if is_exact else None):
                 return function(*arguments)
 
-        # With `check_vma`, JAX would sum the gradients over the devices before the step does.
+        # `check_vma=False` keeps each device's gradients apart until the step's own `pmean`.
         mesh = self.placement.mesh
         return jax.shard_map(
             at_precision, mesh=mesh, in_specs=inputs, out_specs=WHOLE, check_vma=False

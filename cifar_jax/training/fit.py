@@ -37,7 +37,7 @@ class Fitted:
     earlier_seconds: float  # spent by the processes before this one
     stopped_early: bool
     last_weights: Weights
-    validation: Split | None  # without the images that the model has seen
+    validation: Split | None  # without the images that the model has seen, unless that is all
     validation_logits: tuple[np.ndarray, np.ndarray] | None  # with the test-time views, and without
 
 
@@ -72,17 +72,17 @@ def fit(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
         best_of(checkpoint).save(run.model)
 
     with saving(run, engine, fresh, save_model, config.train.checkpoint_seconds) as saver:
-        last = start = saver.start
-        if start.history.step:
-            notice(f"resuming from step {start.history.step:,} of {plan.steps:,}")
+        last = resumed = saver.resumed
+        if resumed.history.step:
+            notice(f"resuming from step {resumed.history.step:,} of {plan.steps:,}")
         try:
             with saver.answering_signals():
-                if not start.history.out_of_patience(config.train.patience):
-                    last = train_loop(config, engine, train, validate, saver, start)
+                if not resumed.history.out_of_patience(config.train.patience):
+                    last = train_loop(config, engine, train, validate, saver, resumed)
                 saver.save(last)
         except Diverged as diverged:
-            saver.save(None)
-            raise _divergence(config, diverged.last.history) from None
+            saver.save_best()
+            raise _divergence(config, diverged.history) from None
 
         model, logits = best_of(last, is_finished=True), None
         if validation:
@@ -92,7 +92,7 @@ def fit(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
     return Fitted(
         Classifier(model, runner),
         saver.timed(last).history,
-        start.history.total_seconds,
+        resumed.history.total_seconds,
         last.history.step < plan.steps,
         _weights(last.state),
         validation,
@@ -215,7 +215,8 @@ def _loss_and_accuracy(runner: Runner, weights: Weights, split: Split) -> tuple[
 def _divergence(config: Config, history: History) -> CifarJaxError:
     kept = f"; the best model so far, from epoch {history.best_epoch}, is saved"
     return CifarJaxError(
-        f"training diverged in epoch {len(history.epochs) + 1}: the loss is no longer finite. Try "
+        f"training diverged in epoch {len(history.epochs) + 1}: the loss or the weights are no "
+        f"longer finite. Try "
         f"--config.optimizer.learning_rate={config.optimizer.learning_rate / 10:.3g} or "
         f"--config.optimizer.clip_norm=1{kept if history.best_epoch else ''}"
     )

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -13,7 +12,7 @@ from cifar_jax.data.dataset import Split
 from cifar_jax.data.pipeline import training_batches
 from cifar_jax.training.checkpoints import Checkpoint
 from cifar_jax.training.engine import Engine, to_host
-from cifar_jax.training.history import Epoch
+from cifar_jax.training.history import Epoch, History
 from cifar_jax.training.logging import ProgressMeter
 from cifar_jax.training.saving import Saver
 from cifar_jax.training.state import TrainState
@@ -22,10 +21,10 @@ Validate = Callable[[TrainState], tuple[float, float] | tuple[None, None]]  # th
 
 
 class Diverged(Exception):
-    """The loss or the weights are no longer finite. `last` holds the best model until then."""
+    """The loss or the weights are no longer finite."""
 
-    def __init__(self, last: Checkpoint) -> None:
-        self.last = last
+    def __init__(self, history: History) -> None:
+        self.history = history
 
 
 def train_loop(
@@ -34,13 +33,15 @@ def train_loop(
     train: Split,
     validate: Validate,
     saver: Saver,
-    start: Checkpoint,
+    resumed: Checkpoint,
 ) -> Checkpoint:
-    """Train on from `start` until the last epoch, until patience runs out, or until asked to stop.
+    """Train until the last epoch, until patience runs out, or until asked to stop.
+
+    `resumed` is the checkpoint to go on from, which for a new run is the state at step 0.
 
     Returns the last state, with the history and the best epoch's weights. Raises `Diverged`.
     """
-    state, history, best = engine.to_devices(start.state), start.history, start.best
+    state, history, best = engine.to_devices(resumed.state), resumed.history, resumed.best
     dispatches = engine.plan.dispatches(history.step, engine.steps_per_dispatch)
     pipeline = training_batches(
         train, config, dispatches, engine.steps_per_dispatch, engine.placement
@@ -51,14 +52,14 @@ def train_loop(
             state, loss = engine.train_steps(state, batches, steps)
             history = history.after(steps, meter.advance(len(steps)))
             if not math.isfinite(loss):
-                raise Diverged(replace(start, history=history, best=best))
+                raise Diverged(history)
 
             if engine.plan.ends_epoch(steps):
                 state = engine.recalibrate_batch_norm(state, history.step, train, config.seed)
                 on_host = to_host(state)
                 epoch = _epoch(on_host, validate, engine.learning_rates[len(history.epochs)])
                 if not _is_finite((on_host.variables, epoch.val_loss)):
-                    raise Diverged(replace(start, history=history, best=best))
+                    raise Diverged(history)
                 history = history.with_epoch(epoch, config.train.monitor)
                 if history.best_step == history.step:
                     best = on_host.variables

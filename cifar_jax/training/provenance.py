@@ -73,6 +73,7 @@ def _rounding(environment: dict[str, Any]) -> dict[str, Any]:
 
 
 def describe_data(config: Config, dataset: Dataset) -> dict[str, Any]:
+    """What data.json holds."""
     splits = {
         name: {
             "count": len(split),
@@ -90,6 +91,7 @@ def describe_data(config: Config, dataset: Dataset) -> dict[str, Any]:
 
 
 def describe_environment(config: Config) -> dict[str, Any]:
+    """What environment.json holds."""
     precision = config.train.precision
     commit = _git("rev-parse", "HEAD")
     return {
@@ -116,7 +118,9 @@ def _version(package: str) -> str | None:
 
 
 def _git(*arguments: str) -> str | None:
-    """Of the working directory. Its settings could name a file monitor to run: not here."""
+    """Ask git about the working directory. A repository's settings can name a program to run as
+    its file monitor, so that is turned off.
+    """
     command = ["git", "-c", "core.fsmonitor=false", "--no-optional-locks", *arguments]
     try:
         return subprocess.run(

@@ -29,8 +29,10 @@ SaveModel = Callable[[Checkpoint], None]  # writes a checkpoint's best weights a
 class Saver:
     """Decides when to save. Make one with `saving`."""
 
-    def __init__(self, files: "_Files", engine: Engine, start: Checkpoint, seconds: float) -> None:
-        self.start = start  # where training goes on from
+    def __init__(
+        self, files: "_Files", engine: Engine, resumed: Checkpoint, seconds: float
+    ) -> None:
+        self.resumed = resumed  # where training goes on from
         self._files, self._engine, self._seconds = files, engine, seconds
         self._started = self._saved_at = time.perf_counter()
         self._unsaved_best: Checkpoint | None = None
@@ -49,15 +51,21 @@ class Saver:
         should_stop, is_due = np.any(hosts.exchange([self._stop.is_set(), is_due]), axis=0).tolist()
         return should_stop, is_due
 
-    def save(self, checkpoint: Checkpoint | None) -> None:
-        """Start to write the best epoch, if it is new, and then the checkpoint, if there is one."""
-        for each in filter(None, (self._unsaved_best, checkpoint and self.timed(checkpoint))):
-            self._files.save(each)
-        self._unsaved_best, self._saved_at = None, time.perf_counter()
+    def save_best(self) -> None:
+        """Start to write the best epoch, unless it is written already."""
+        if self._unsaved_best:
+            self._files.save(self._unsaved_best)
+            self._unsaved_best = None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Start to write the best epoch, and then this checkpoint."""
+        self.save_best()
+        self._files.save(self.timed(checkpoint))
+        self._saved_at = time.perf_counter()
 
     def timed(self, checkpoint: Checkpoint) -> Checkpoint:
         """The checkpoint, with this process's seconds added to those of earlier ones."""
-        before = self.start.history
+        before = self.resumed.history
         history = replace(
             checkpoint.history,
             compile_seconds=before.compile_seconds + self._engine.compile_seconds,
@@ -88,9 +96,9 @@ def saving(
         own = _Files(run, Checkpoint(fresh, History(), fresh.variables), save_model, stack)
         files = hosts.on_leader(own)
         files.open()
-        state, best = hosts.from_leader((own.start.state, own.start.best))
+        state, best = hosts.from_leader((own.resumed.state, own.resumed.best))
         history = msgspec.convert(
-            hosts.exchange(msgspec.to_builtins(own.start.history))[0], History
+            hosts.exchange(msgspec.to_builtins(own.resumed.history))[0], History
         )
         yield Saver(files, engine, Checkpoint(state, history, best), seconds)
         files.wait()
@@ -100,16 +108,16 @@ class _Files:
     """The loop's files in the run folder. Only the leader's methods ever run."""
 
     def __init__(
-        self, run: Run, start: Checkpoint, save_model: SaveModel, stack: ExitStack
+        self, run: Run, resumed: Checkpoint, save_model: SaveModel, stack: ExitStack
     ) -> None:
-        self.start, self._run, self._save_model, self._stack = start, run, save_model, stack
+        self.resumed, self._run, self._save_model, self._stack = resumed, run, save_model, stack
         self._model_epoch = self._saved_step = 0
 
     def open(self) -> None:
         self._checkpoints = self._stack.enter_context(Checkpoints(self._run.checkpoints))
-        self.start = self._checkpoints.restore(self.start.state) or self.start
-        self._writer = HistoryWriter(self._run, self.start.history.epochs)
-        self._keep_model_current(self.start)
+        self.resumed = self._checkpoints.restore(self.resumed.state) or self.resumed
+        self._writer = HistoryWriter(self._run, self.resumed.history.epochs)
+        self._keep_model_current(self.resumed)
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._checkpoints.save(checkpoint)

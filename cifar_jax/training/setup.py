@@ -79,6 +79,7 @@ class Setup:
             classes=digest(self.dataset.classes),
             code=self.network.source_hash,
             helpers=self.network.helpers_hash,
+            loss=self.objective.loss_source and digest(self.objective.loss_source),
             initial_weights=self.start.digest,
             label_file=self.dataset.facts.get("label_file_sha256")
             if self.config.data.label_file

@@ -85,8 +85,8 @@ def train_step(
 
     Map it over the axis named `AXIS`, with `jax.shard_map` or `jax.pmap`.
     """
-    devices = AXIS if lax.axis_size(AXIS) > 1 else None  # One device has nobody to talk to.
-    with task.op_settings(axis_name=devices):
+    axis_name = AXIS if lax.axis_size(AXIS) > 1 else None  # One device has nobody to talk to.
+    with task.op_settings(axis_name=axis_name):
         keys = step_keys(state)
         images, targets = prepare_batch(task, stage, state, batch, keys)
 
@@ -99,7 +99,8 @@ def train_step(
         )
 
         # Each device has seen its own share of the batch, so take the mean over them all.
-        gradients, loss, accuracy = lax.pmean((gradients, loss, accuracy), devices or ())
+        # With one device there is no axis to name, and the mean over `()` changes nothing.
+        gradients, loss, accuracy = lax.pmean((gradients, loss, accuracy), axis_name or ())
 
         # And this is `optimizer.step()`.
         updates, optimizer = task.optimizer.update(gradients, state.optimizer, state.params)

@@ -1,4 +1,4 @@
-"""What format 1 stored must always open. Never regenerate `format_1/`; add a folder beside it."""
+"""What a release stored must always open. Never regenerate a `format_*` folder; add one."""
 
 import json
 import shutil
@@ -109,6 +109,24 @@ def test_a_stored_figure_is_never_shown_without_its_caveat(with_copies, capsys):
         assert "without regard to groups" in Path(page).read_text("utf-8")
     assert len(read_metrics(Run(Path("bundle"))).caveats) == 1
     assert Path("run/metrics.json").read_bytes() == stored
+
+
+def test_a_run_of_format_2_opens_scores_and_resumes(tmp_path, monkeypatch, capsys):
+    shutil.copytree(
+        Path(__file__).with_name("format_1_folders") / "pictures", tmp_path / "pictures"
+    )
+    shutil.copytree(Path(__file__).with_name("format_2"), tmp_path / "run")
+    monkeypatch.chdir(tmp_path)
+    stored = json.loads(Path("run/metrics.json").read_text())["test"]
+    assert cifar_jax.evaluate("run", split="test")["nll"] == pytest.approx(stored["nll"], rel=1e-3)
+    assert cifar_jax.evaluate("run", "pictures", "all")["left_out_as_trained_on"] >= 44
+
+    weights = cifar_jax.load("run").model.weights
+    Path("run/metrics.json").unlink()
+    shutil.rmtree("run/model")
+    cifar_jax.train(cifar_jax.get_config("run/config.json"), "run")
+    assert "resuming from step 10" in capsys.readouterr().err
+    np.testing.assert_equal(cifar_jax.load("run").model.weights, weights)
 
 
 def test_a_stored_figure_on_a_published_set_needs_no_caveat():

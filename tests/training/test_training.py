@@ -10,7 +10,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cifar_jax
+from cifar_jax.cli import main
 from cifar_jax.errors import CifarJaxError, InputError
+from cifar_jax.objective import LOSSES, cross_entropy
 from cifar_jax.training.engine import Engine
 from cifar_jax.training.history import Epoch, History
 
@@ -108,6 +110,38 @@ def test_changed_data_is_a_new_run(tiny, blobs_file, tmp_path, monkeypatch):
     second = cifar_jax.train(config)
     assert first.workdir.parent == second.workdir.parent == Path("runs")
     assert first.workdir != second.workdir
+
+
+def doubled(logits, targets):
+    return 2 * cross_entropy(logits, targets)
+
+
+def averaged(logits, targets):
+    return cross_entropy(logits, targets).mean()
+
+
+def test_an_edited_loss_is_a_new_run_and_its_shape_is_checked(
+    tiny, tiny_run, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(LOSSES, "cross_entropy", doubled)
+    with pytest.raises(InputError, match="the loss's code changed"):
+        cifar_jax.train(cifar_jax.get_config(tiny_run.workdir / "config.json"), tiny_run)
+    monkeypatch.setitem(LOSSES, "cross_entropy", averaged)
+    with pytest.raises(InputError, match="one number for each image"):
+        cifar_jax.train(tiny(), tmp_path)
+
+
+def test_training_again_replaces_the_report(tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run.workdir, tmp_path / "run")
+    (run / "metrics.json").unlink()
+    (run / "report.html").write_text("an earlier figure")
+    cifar_jax.train(cifar_jax.get_config(run / "config.json"), run)
+    assert "an earlier figure" not in (run / "report.html").read_text("utf-8")
+
+
+def test_predict_does_not_take_a_second_run_for_pictures(tiny_run, capsys):
+    assert main(["predict", str(tiny_run.workdir), str(tiny_run.workdir)]) == 2
+    assert "is a run, not a folder of pictures" in capsys.readouterr().err
 
 
 def test_batch_norm_has_caught_up_after_twenty_steps(tiny, blobs, tmp_path):

@@ -1,12 +1,11 @@
 """The convexity check and the effect of label noise, for the runs that have them."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from cifar_jax.reports.blocks import Section, Table, Text
 from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.wording import percent
-from cifar_jax.runs.records import ConvexityCheck, LabelNoise, from_json
+from cifar_jax.runs.records import ConvexityCheck, LabelNoise
 
 NOISE_FIGURES = {
     "validation_accuracy": "Validation accuracy",
@@ -24,9 +23,8 @@ def probes(facts: Facts) -> Iterator[Section]:
         yield _label_noise(noise)
 
 
-def convexity_verdict(result: ConvexityCheck | dict[str, Any]) -> str:
-    """The outcome of the check in a few words. It also takes the entry of metrics.json."""
-    check = from_json(result, ConvexityCheck)
+def convexity_verdict(check: ConvexityCheck) -> str:
+    """The outcome of the check in a few words."""
     if check.passed:
         return "passed"
     return "failed" if check.constrained else "failed, as an unconstrained twin should"
