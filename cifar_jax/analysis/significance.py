@@ -20,9 +20,9 @@ def mean_interval(scores: Sequence[float]) -> list[float] | None:
     """Student's 95% interval for the mean of these accuracies. One score has none."""
     if len(scores) < 2:
         return None
-    from scipy import stats
+    from scipy.special import stdtrit  # the quantile of `stats.t`, without that import's wait
 
-    reach = stats.t.isf(RISK / 2, len(scores) - 1) * np.std(scores, ddof=1) / len(scores) ** 0.5
+    reach = stdtrit(len(scores) - 1, 1 - RISK / 2) * np.std(scores, ddof=1) / len(scores) ** 0.5
     return np.clip(np.mean(scores) + np.array([-reach, reach]), 0, 1).tolist()
 
 
