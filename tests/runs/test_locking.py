@@ -91,7 +91,7 @@ def test_nor_does_the_lock_that_a_server_keeps_for_a_dead_host(tmp_path):
 def test_a_live_holder_whose_lock_this_host_cannot_see_is_refused(folder):
     (folder / ".holder").write_text(ELSEWHERE)
     done = threading.Event()
-    threading.Thread(target=lock._beat, args=(folder / ".holder", done)).start()
+    threading.Thread(target=lock._send_heartbeats, args=(folder / ".holder", done)).start()
     with ExitStack() as stack:
         stack.callback(done.set)
         with pytest.raises(InputError, match=ELSEWHERE):
