@@ -75,13 +75,18 @@ def subset(labels: np.ndarray, keys: np.ndarray, size: int) -> np.ndarray:
 
 
 def folds(labels: np.ndarray, groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    """Each picture's fold. Whole groups are dealt out like cards, one class after another."""
-    _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
-    if len(firsts) < 2 * count:
+    """Each picture's fold. Raises `InputError` unless each fold gets two groups."""
+    if (different := len(np.unique(groups))) < 2 * count:
         raise InputError(
-            f"{len(firsts)} different images or groups are too few for {count} folds; "
+            f"{different} different images or groups are too few for {count} folds; "
             "each fold needs at least two"
         )
+    return dealt(labels, groups, keys, count)
+
+
+def dealt(labels: np.ndarray, groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
+    """Each picture's pile, when whole groups are dealt out like cards, one class after another."""
+    _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
     return (np.argsort(np.lexsort((keys[firsts], labels[firsts]))) % count)[group]
 
 
