@@ -15,14 +15,13 @@ from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
+from cifar_jax.inference.backbone import KEEPING_FLOPS
 from cifar_jax.inference.logit_tables import LogitTable, per_image
 from cifar_jax.inference.opening import as_folder, find_model
 from cifar_jax.inference.runner import DeviceWeights, Program, Runner, Weights
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.objective import Objective
 from cifar_jax.runs.folder import Run
-
-KEEPING_FLOPS = 1e10  # after the first batch; with less, keeping memory costs more than it saves
 
 
 class Prediction(NamedTuple):
@@ -149,18 +148,14 @@ class Classifier:
 
     @functools.cached_property
     def _program(self) -> Program:
-        """A stored model can name a built-in network, but never code to import."""
         if self.model.stablehlo:
             from cifar_jax.inference.stablehlo import deserialize
 
             return deserialize(self.model.stablehlo)
-        from cifar_jax.inference.forward import module_program
-        from cifar_jax.models.building import BUILT_IN, model_factory
+        from cifar_jax.inference.forward import built_in_module, module_program
 
         network = self.model.network
-        if network.name not in BUILT_IN:
-            raise InputError(f"the model needs a network '{network.name}'; upgrade cifar-jax")
-        module = model_factory(network.name, network.args, network.dropout)(len(self.classes))
+        module = built_in_module(network.name, network.args, len(self.classes))
         return module_program(module, network.has_feature_map)
 
 

@@ -1,6 +1,6 @@
 """The forward pass of a Flax module: the one that validation, testing and `predict` all run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -11,8 +11,10 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
 from cifar_jax import ops
+from cifar_jax.errors import InputError
 from cifar_jax.inference.runner import Program, Weights
 from cifar_jax.models import calling
+from cifar_jax.models.building import BUILT_IN, model_factory
 
 
 def weights_of(variables: calling.Variables, statistics: dict[str, Any] | None = None) -> Weights:
@@ -32,6 +34,38 @@ def first_misfit(given: Weights, wanted: Weights) -> str | None:
         if ours != theirs and not path.startswith("preprocessing/"):
             return f"{path} is {theirs} there and {ours} here"
     return None
+
+
+def built_in_module(name: str, args: Mapping[str, Any], classes: int) -> nn.Module:
+    """A stored model can name a built-in network, but never code to import."""
+    if name not in BUILT_IN:
+        raise InputError(f"the model needs a network '{name}'; upgrade cifar-jax")
+    return model_factory(name, args, dropout=0.0)(classes)
+
+
+def module_features(module: nn.Module, head: tuple[str, ...]) -> Callable[[Weights, Array], Array]:
+    """The forward pass as far as the input of the linear layer whose path is `head`.
+
+    That layer is not called, so its weights need not be there.
+    """
+    logits = module_program(module, has_feature_map=False).logits
+
+    def features(weights: Weights, pixels: Array) -> Array:
+        inputs: list[Array] = []
+
+        def tap(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            if context.method_name != "__call__" or context.module.path != head:
+                return call(*args, **kwargs)
+            inputs.extend([*args, *kwargs.values()][:1])
+            return jnp.zeros((*inputs[-1].shape[:-1], context.module.features), inputs[-1].dtype)
+
+        with nn.intercept_methods(tap):
+            logits(weights, pixels)
+        if not inputs:
+            raise InputError(f"{type(module).__name__} has no layer named {'/'.join(head)}")
+        return inputs[-1].astype(jnp.float32)
+
+    return features
 
 
 def module_program(module: nn.Module, has_feature_map: bool) -> Program:

@@ -6,6 +6,7 @@ through `row_blocks` keeps only one block in memory at a time.
 
 import contextlib
 import io
+import itertools
 import mmap
 import tempfile
 from collections.abc import Callable, Iterator
@@ -55,12 +56,21 @@ class LogitTable:
         return np.ndarray(self._shape, np.float32, mapping)
 
 
+def joined(blocks: Iterator[np.ndarray], count: int) -> np.ndarray:
+    """One table of `count` rows, from at least one block of them, in bounded memory."""
+    first = next(blocks)
+    with LogitTable((count, first.shape[1])) as table:
+        for block in itertools.chain([first], blocks):
+            table.append(block)
+        return table.array()
+
+
 def row_blocks(logits: np.ndarray) -> Iterator[slice]:
     """Slices that cover the rows in order. Even a table with no rows has one."""
     step = max(BLOCK_VALUES // logits.shape[1], 1)
     for start in range(0, max(len(logits), 1), step):
         yield slice(start, start + step)
-        _release_pages(logits)
+        release_pages(logits)
 
 
 def per_image(
@@ -106,10 +116,12 @@ def read_table(file: IO[bytes]) -> np.ndarray:
         return table.array()
 
 
-def _release_pages(logits: np.ndarray) -> None:
+def release_pages(array: np.ndarray) -> None:
     """Every page of a mapped file that has been read would otherwise stay in memory."""
-    owner: object = logits
+    owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
     if isinstance(owner, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        owner.madvise(mmap.MADV_DONTNEED)
+        with memoryview(owner) as view:
+            if view.readonly:  # A private mapping that can be written would lose its changes.
+                owner.madvise(mmap.MADV_DONTNEED)

@@ -1,0 +1,128 @@
+"""A network without its head. It turns pictures into features, and computes none of them twice."""
+
+import functools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+from jax import Array
+
+from cifar_jax.console import progress
+from cifar_jax.data.dataset import Split
+from cifar_jax.devices.memory import kept_memory
+from cifar_jax.inference.feature_cache import FeatureCache
+from cifar_jax.inference.logit_tables import joined, release_pages
+from cifar_jax.inference.runner import BLOCK_BYTES, DeviceWeights, Runner, Weights
+
+VERSION = 1  # Raise it when a built-in network gives other features for the same weights.
+HEAD = "params/head/"
+KEEPING_FLOPS = 1e10  # after the first batch; with less, keeping memory costs more than it saves
+BLOCK_IMAGES = 256  # An interrupted pass loses no more than these.
+
+
+class Backbone:
+    """The features that a built-in network's head sees, for pictures of one shape.
+
+    They are cached under a hash of the picture's pixels and of all that the backbone is: its
+    architecture, weights and preprocessing. Names, labels and the head play no part. The network is
+    built and compiled only when a picture is missing from the cache.
+
+    Args:
+        name: The network's `model.name`. Its head must be the linear layer named `head`.
+        args: Its `model.args`.
+        weights: By path, with `preprocessing/mean` and `preprocessing/std`. A head is ignored.
+        image_shape: The height, width and channels of the pictures.
+
+    Attributes:
+        computed: How many pictures have gone through the network so far.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        args: Mapping[str, Any],
+        weights: Weights,
+        image_shape: tuple[int, int, int],
+    ) -> None:
+        self.name, self.args, self.image_shape = name, args, image_shape
+        self.weights = {p: np.asarray(w) for p, w in weights.items() if not p.startswith(HEAD)}
+        self.computed = 0
+        self._on_devices, self._cache = DeviceWeights(self.weights), FeatureCache()
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """The float32 features of at least one uint8 image, shaped (images, features)."""
+        return self._of_rows(images, np.arange(len(images)))
+
+    def of_split(self, split: Split) -> np.ndarray:
+        """The same for a split. A large result is read-only, and lies in a temporary file."""
+        return self._of_rows(split.store, split.rows)
+
+    def compute(self, images: np.ndarray) -> np.ndarray:
+        """The same as a call, but without the cache: for pictures that are seen once."""
+        self.computed += len(images)
+        work = (len(images) - self._runner.batch_size) * self._flops
+        with kept_memory(worthwhile=work > KEEPING_FLOPS):
+            return self._runner(self._on_devices, images)
+
+    def _of_rows(self, store: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return joined(self._blocks(store, rows), len(rows))
+
+    def _blocks(self, store: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+        size = min(max(BLOCK_BYTES // store[0].size, 1), BLOCK_IMAGES)
+        with progress(total=len(rows), desc="features", unit=" images") as bar:
+            for start in range(0, len(rows), size):
+                images = store[rows[start : start + size]]
+                release_pages(store)
+                yield self._cached(images)
+                bar.update(len(images))
+
+    def _cached(self, images: np.ndarray) -> np.ndarray:
+        keys = [_digest([self._identity, np.ascontiguousarray(image)]) for image in images]
+        found = self._cache.read(keys)
+        if missing := {key: row for row, key in enumerate(keys) if key not in found}:
+            new = dict(zip(missing, self.compute(images[list(missing.values())]), strict=True))
+            self._cache.write(new)
+            found |= new
+        return np.stack([found[key] for key in keys])
+
+    @functools.cached_property
+    def _computation(self) -> str:
+        """All that decides the features, but for the weights' values."""
+        shapes = sorted((path, w.shape, str(w.dtype)) for path, w in self.weights.items())
+        parts = ["features", VERSION, self.name, dict(self.args), self.image_shape, shapes]
+        return json.dumps(parts, sort_keys=True)
+
+    @functools.cached_property
+    def _identity(self) -> bytes:
+        arrays = (np.ascontiguousarray(self.weights[path]) for path in sorted(self.weights))
+        return _digest([self._computation.encode(), *arrays])
+
+    @functools.cached_property
+    def _module(self) -> Any:
+        from cifar_jax.inference.forward import built_in_module
+
+        return built_in_module(self.name, self.args, classes=2)
+
+    @functools.cached_property
+    def _flops(self) -> int:
+        from cifar_jax.models.tracing.structure import trace
+
+        return trace(self._module, self.image_shape, classes=2).flops
+
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        def features(weights: Weights, pixels: Array) -> Array:
+            from cifar_jax.inference.forward import module_features
+
+            return module_features(self._module, head=("head",))(weights, pixels)
+
+        return Runner(features, self.image_shape, self._flops, name=self._computation)
+
+
+def _digest(parts: Iterable[Any]) -> bytes:
+    digest = xxhash.xxh3_128()
+    for part in parts:
+        digest.update(part)
+    return digest.digest()
