@@ -217,8 +217,9 @@ class ModelConfig(Section):
     name: str | type = key(
         "cnn",
         either(TEXT, Kind("a Flax module's class", lambda value: isinstance(value, type))),
-        "The network: `cnn`, `resnet`, `ioc`, `ioc_cnn`, `speednet`, or your own as `file.py:Net` "
-        "or `module:Net`. `auto` is the network that `init_from` holds.",
+        "The network: `cnn`, `resnet`, `ioc`, `ioc_cnn`, `speednet`, `vit`, `convnext`, "
+        "`mobilenet`, or your own as `file.py:Net` or `module:Net`. `auto` is the network that "
+        "`init_from` holds.",
     )
     args: Mapping[str, Any] = key(
         {}, TABLE, "The network's arguments. Overriding `model.name` clears the recipe's."

@@ -5,6 +5,7 @@ primitive that our networks use with ONNX's operators.
 """
 
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -138,7 +139,7 @@ RENAMED = {  # the same operation under another name
     "abs": "Abs", "add": "Add", "div": "Div", "eq": "Equal", "erf": "Erf", "exp": "Exp",
     "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "log": "Log",
     "logistic": "Sigmoid", "lt": "Less", "min": "Min", "mul": "Mul", "neg": "Neg", "sqrt": "Sqrt",
-    "stop_gradient": "Identity", "sub": "Sub", "tanh": "Tanh",
+    "copy": "Identity", "stop_gradient": "Identity", "sub": "Sub", "tanh": "Tanh",
 }  # fmt: skip
 
 
@@ -197,11 +198,22 @@ def _reduction(operator: str) -> Rule:
     )
 
 
-def _product(graph: Graph, equation: Any, x: Value, kernel: Value) -> Value:
-    left, right = (variable.aval.ndim for variable in equation.invars)
-    if right != 2 or equation.params["dimension_numbers"] != (((left - 1,), (0,)), ((), ())):
-        raise _unsupported("dot_general over other axes than a dense layer's")
-    return graph.add("MatMul", x, kernel)
+def _product(graph: Graph, equation: Any, x: Value, y: Value) -> Value:
+    """Any `dot_general`, such as attention's, is a MatMul once its axes are put in order."""
+    (x_summed, y_summed), (x_paired, y_paired) = equation.params["dimension_numbers"]
+    x_shape, y_shape = (variable.aval.shape for variable in equation.invars)
+    if len(y_shape) == 2 and (x_summed, y_summed, x_paired) == ((len(x_shape) - 1,), (0,), ()):
+        return graph.add("MatMul", x, y)  # a dense layer
+
+    def stacked(value: Value, shape: Sequence[int], *groups: Sequence[int]) -> Value:
+        ordered = graph.transposed(value, [axis for group in groups for axis in group])
+        return graph.reshaped(ordered, [math.prod(shape[a] for a in group) for group in groups])
+
+    x_free = [axis for axis in range(len(x_shape)) if axis not in (*x_summed, *x_paired)]
+    y_free = [axis for axis in range(len(y_shape)) if axis not in (*y_summed, *y_paired)]
+    left = stacked(x, x_shape, x_paired, x_free, x_summed)
+    right = stacked(y, y_shape, y_paired, y_summed, y_free)
+    return _reshape(graph, equation, graph.add("MatMul", left, right))
 
 
 def _pads(padding: Any) -> list[int]:
@@ -252,6 +264,7 @@ RULES: dict[str, Rule] = dict.fromkeys(RENAMED, _renamed) | {
         "Cast", x, to=np.dtype(eq.params["new_dtype"])
     ),
     "dot_general": _product,
+    "erfc": lambda graph, _, x: graph.add("Sub", ONE, graph.add("Erf", x)),
     "expm1": lambda graph, _, x: graph.add("Sub", graph.add("Exp", x), ONE),
     "integer_pow": lambda graph, eq, x: graph.add("Pow", x, np.array(eq.params["y"], np.float32)),
     "log1p": lambda graph, _, x: graph.add("Log", graph.add("Add", x, ONE)),
@@ -262,6 +275,7 @@ RULES: dict[str, Rule] = dict.fromkeys(RENAMED, _renamed) | {
     "reduce_window_max": _max_pool,
     "reshape": _reshape,
     "rev": _reverse,
+    "rsqrt": lambda graph, _, x: graph.add("Reciprocal", graph.add("Sqrt", x)),
     "select_n": lambda graph, _, which, no, yes: graph.add("Where", which, yes, no),
     "slice": _slice,
     "square": lambda graph, _, x: graph.add("Mul", x, x),

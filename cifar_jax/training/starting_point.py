@@ -36,6 +36,7 @@ class StartingPoint:
     image_shape: tuple[int, int, int] | None = None  # None if any size will do
     classes: tuple[str, ...] = ()
     trained_on: TrainedOn = field(default_factory=TrainedOn)
+    origin: timm.Origin | None = None  # of weights that came with timm's config
 
     @classmethod
     def of(cls, name: str | None) -> Self:
@@ -84,7 +85,7 @@ class StartingPoint:
         elif not np.allclose(found.statistics, IMAGENET):
             mean, std = found.statistics.astype(np.float32)
             weights = weights | {"preprocessing/mean": mean, "preprocessing/std": std}
-        return cls(weights, found.family.name, found.args)
+        return cls(weights, found.family.name, found.args, origin=found.origin)
 
     @property
     def digest(self) -> str | None:

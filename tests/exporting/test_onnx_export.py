@@ -26,6 +26,8 @@ ARGUMENTS = {
     "cnn": SMALL | {"batch_norm": True},
     "resnet": SMALL | {"blocks": [1], "stem": "imagenet", "bottleneck": True},
     "speednet": SMALL | {"depth": 3},
+    "vit": {"width": 8, "depth": 2, "heads": 2, "learnt_tokens": 2, "layer_scale": True},
+    "convnext": {"widths": [4, 8], "blocks": [1, 1], "patch": 2},
 }
 ACTIVATIONS = ("relu", "elu", "softplus", "leaky_relu", "gelu", "tanh")
 VARIANTS = [
@@ -55,7 +57,8 @@ def exported_session(folder, shape):
     return session
 
 
-@pytest.mark.parametrize("family", BUILT_IN)
+# MobileNetV4 is too deep for made-up weights, so tests/training/test_transfer.py exports real ones.
+@pytest.mark.parametrize("family", [name for name in BUILT_IN if name != "mobilenet"])
 def test_every_family_agrees_with_predict(family, tmp_path):
     shape = (13, 10, 3)
     saved_model(tmp_path / "model", family, ARGUMENTS.get(family), shape, "six", 0.7)

@@ -76,7 +76,7 @@ def test_a_built_in_networks_kernels_are_its_parameters_with_several_axes(name):
     assert structure.kernels == {
         path: Kernel((), tuple(range(rank - 1)), (rank - 1,))
         for path, rank in ranks.items()
-        if rank > 1
+        if rank > 1 and not path.endswith("embedding")
     }
 
 

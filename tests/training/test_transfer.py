@@ -252,6 +252,6 @@ def test_a_new_family_is_found_by_its_tensors(hub, tmp_path, capsys):
 
 def test_an_unknown_architectures_weights_are_not_fetched(hub, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "mixer_huge"}))
-    with pytest.raises(InputError, match=r"resnet200; the colour mixers: mixer_tiny"):
+    with pytest.raises(InputError, match=r"resnet200; .*the colour mixers: mixer_tiny"):
         StartingPoint.of("timm/mixer_huge")
     assert hub == ["config.json"]

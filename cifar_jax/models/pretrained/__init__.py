@@ -1,6 +1,6 @@
 """Load timm's pretrained weights into our own networks. PyTorch is not needed.
 
-To add a family of networks, write a file like `resnet.py`, and list its `FAMILY` below.
+To add a family of networks, write a file like `convnext.py`, and list its `FAMILY` below.
 """
 
 from dataclasses import dataclass
@@ -10,11 +10,14 @@ import numpy as np
 import safetensors.numpy
 
 from cifar_jax.errors import InputError
-from cifar_jax.models.pretrained import resnet, timm
+from cifar_jax.models.pretrained import convnext, mobilenet, resnet, timm, vit
 from cifar_jax.models.pretrained.family import Arguments, Family, Tensors
 
 FAMILIES: list[Family] = [
     resnet.FAMILY,
+    vit.FAMILY,
+    convnext.FAMILY,
+    mobilenet.FAMILY,
 ]
 
 
@@ -26,13 +29,14 @@ class Pretrained:
     args: Arguments  # the `model.args` that give the family's network these weights' shapes
     weights: Tensors  # by our paths, such as `params/stem/conv/kernel`
     statistics: np.ndarray | None  # the pixels' mean and deviation; None without timm's config
+    origin: timm.Origin | None  # None without timm's config
 
 
 def download(name: str) -> Path:
     """Fetch a model such as `timm/resnet18.a1_in1k`, and return the path of its weights.
 
     Raises InputError for an architecture that no family has, before its weights are fetched, and
-    CifarJaxError if the hub does not deliver.
+    CifarJaxError if the hub does not deliver. A model in the hub's cache needs no network.
     """
     config = timm.read_config(timm.download(name, timm.CONFIG_FILE))
     if config is None:
@@ -58,9 +62,9 @@ def read(path: Path) -> Pretrained:
         if family is None:
             raise InputError(f"{fault}, such as {candidates[0].architectures[0]}")
         args, weights = family.convert(tensors)
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError) as error:
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{fault}: {error}") from error
-    return Pretrained(family, args, weights, statistics)
+    return Pretrained(family, args, weights, statistics, config.origin() if config else None)
 
 
 def _family_of(config: timm.Config, name: str) -> Family:

@@ -1,4 +1,4 @@
-"""What a family of pretrained networks must provide. `resnet.py` is an example."""
+"""What a family of pretrained networks must provide. `convnext.py` is an example."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
