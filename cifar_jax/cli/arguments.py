@@ -11,16 +11,19 @@ from cifar_jax.errors import InputError
 from cifar_jax.runs.folder import Run
 
 OVERRIDE = "--config."
+SOURCE_RECIPE = "probe"  # for a command that is given a SOURCE and no --config
 
 
-def add_config(parser: argparse.ArgumentParser, default: str | None = None) -> None:
+def add_config(
+    parser: argparse.ArgumentParser, default: str | None = None, optional: bool = False
+) -> None:
     """Add `--config`. `parse` replaces its value with the config itself, overrides applied."""
     parser.add_argument(
         "--config",
         default=default,
-        required=default is None,
+        required=default is None and not optional,
         metavar="NAME|FILE",
-        help="a recipe's name, such as quickstart, fast or finetune (see docs/recipes.md), or a "
+        help="a recipe's name, such as probe, finetune or fast (see docs/recipes.md), or a "
         ".py or .json config file; override any key of docs/config.md with --config.KEY=VALUE"
         + (f" (default: {default})" if default else ""),
     )
@@ -113,7 +116,17 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Name
 def _config(args: argparse.Namespace, overrides: Sequence[str]) -> Any:
     from cifar_jax.config import apply_overrides, checked, get_config
 
-    config = get_config(_own_config(args.run) if args.config is None else args.config)
+    name, source = args.config, getattr(args, "source", None)
+    if source == "":
+        raise InputError("SOURCE is empty; give a path or a data set's name")
+    if name is None and "run" not in args and source is None:
+        raise InputError(
+            "give your pictures, as in `cifar-jax train photos/`, or a recipe, as in "
+            "`cifar-jax train --config=quickstart`"
+        )
+    if name is None:
+        name = _own_config(args.run) if "run" in args else SOURCE_RECIPE
+    config = get_config(name)
     if "run" in args:  # The network is already trained, so its code will not be imported.
         config.model.name = str(config.model.name)
     pairs = (word.removeprefix(OVERRIDE).partition("=") for word in overrides)
@@ -122,7 +135,11 @@ def _config(args: argparse.Namespace, overrides: Sequence[str]) -> Any:
         raise InputError(
             f"{refused[0]} cannot change a finished run; only the grade keys can be set"
         )
+    if source is not None and changes.pop("data.source", source) != source:
+        raise InputError(f"give either SOURCE or {OVERRIDE}data.source, and not both")
     apply_overrides(config, changes)
+    if source is not None:
+        config.data.source = source
     return checked(config)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from cifar_jax.cli.arguments import add_config, add_format, add_overwrite, print_json, print_table
 from cifar_jax.console import printable
-from cifar_jax.errors import InputError
 from cifar_jax.reports.wording import LAYER_COLUMNS, layer_cells, shape
 
 FINDINGS = {
@@ -34,12 +33,8 @@ def inspect_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_inspect(args: argparse.Namespace) -> None:
-    if not args.source:
-        raise InputError("SOURCE is empty; give a path or a data set's name")
-
     from cifar_jax.commands.inspect import inspect
 
-    args.config.data.source = args.source
     found = inspect(args.config, args.output, overwrite=args.overwrite)
     (print_json if args.format == "json" else _print_data_set)(found)
 

@@ -16,7 +16,13 @@ from cifar_jax.cli.arguments import (
 )
 from cifar_jax.console import notice, printable
 from cifar_jax.errors import CifarJaxError
-from cifar_jax.reports.wording import CLASS_COLUMNS, class_cells, decimal, images
+from cifar_jax.reports.wording import (
+    CLASS_COLUMNS,
+    class_cells,
+    cross_validation_in_words,
+    decimal,
+    images,
+)
 
 METRIC_NAMES = {
     "balanced_accuracy": "balanced accuracy",
@@ -49,6 +55,8 @@ def run_evaluate(args: argparse.Namespace) -> None:
         print_json(metrics | {"warnings": warnings})
         return
     print(accuracy_line(metrics["split"], metrics))
+    if folds := metrics.get("cross_validation_folds"):
+        print(cross_validation_in_words(folds))
     print(
         "  ".join(f"{words} {decimal(metrics[key])}" for key, words in METRIC_NAMES.items()),
         end="\n\n",
@@ -72,6 +80,7 @@ def accuracy_line(split: str, metrics: dict[str, Any]) -> str:
     """Describe one split's accuracy in a line, with its image count and its 95% interval."""
     low, high = metrics["accuracy_ci95"]
     among = images(metrics["count"], group_count=metrics.get("group_count"))
+    split = "cross-validated" if metrics.get("cross_validation_folds") else split
     line = f"{split} accuracy: {metrics['accuracy']:.2%} of {among}"
     line += f" (95% interval {low:.2%} to {high:.2%})"
     if "accuracy_no_tta" in metrics:

@@ -6,11 +6,11 @@ import re
 import sys
 from typing import TYPE_CHECKING
 
-from cifar_jax.cli.arguments import add_config, add_format, positive_int, print_json
+from cifar_jax.cli.arguments import SOURCE_RECIPE, add_config, add_format, positive_int, print_json
 from cifar_jax.cli.results import accuracy_line, print_warnings
 from cifar_jax.console import printable
 from cifar_jax.errors import InputError
-from cifar_jax.reports.wording import images
+from cifar_jax.reports.wording import cross_validation_in_words, images
 from cifar_jax.runs.folder import Run
 
 if TYPE_CHECKING:
@@ -19,7 +19,14 @@ if TYPE_CHECKING:
 
 
 def train_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config(parser)
+    parser.add_argument(
+        "source",
+        nargs="?",
+        metavar="SOURCE",
+        help="your labelled pictures, such as a folder with a folder for each class; without "
+        f"--config, the recipe is {SOURCE_RECIPE}",
+    )
+    add_config(parser, optional=True)
     parser.add_argument("--workdir", metavar="DIR", help="the run folder (default: under runs/)")
     add_format(parser)
     several = parser.add_argument_group("training on several machines (run the command on each)")
@@ -90,10 +97,13 @@ def _print(result: "Result", style: str) -> None:
     if style == "json":
         print_json({"workdir": str(result.workdir), **result.metrics, "warnings": warnings})
         return
-    print(f"best epoch: {metrics.best_epoch} of {metrics.epochs}")
+    if not metrics.head_penalty:
+        print(f"best epoch: {metrics.best_epoch} of {metrics.epochs}")
     for name, scores in metrics.splits.items():
         if is_held_out(name, scores):
             print(accuracy_line(name, result.metrics[name]))
+            if folds := scores.cross_validation_folds:
+                print(cross_validation_in_words(folds))
     if check := metrics.convexity:
         print(
             f"convexity check: {convexity_verdict(check)} ({check.negative_weights:,} negative "

@@ -18,6 +18,10 @@ from cifar_jax.runs.records import to_json
 
 Folder = str | os.PathLike[str]
 CURVES = ("train_loss", "train_accuracy", "val_loss", "val_accuracy")
+CROSS_VALIDATED = (
+    "These figures are cross-validated on the training images. The best of several is a little "
+    "optimistic, since the same images chose it."
+)
 
 
 def compare(
@@ -62,6 +66,7 @@ def compare(
         row["against"], row["against_best"] = difference, from_best
     failures = {name: cause for sweep in sweeps for name, cause in sweep.failures().items()}
     groups = settings[0].groups
+    is_folded = bool(settings[0].repeats[0].metrics.splits[split].cross_validation_folds)
     return Comparison(
         split,
         len(groups),
@@ -69,7 +74,7 @@ def compare(
         best,
         failures,
         group_count=count_groups(groups),
-        caveats=_caveats(settings),
+        caveats=_caveats(settings) + [CROSS_VALIDATED] * is_folded,
     )
 
 

@@ -14,7 +14,12 @@ from cifar_jax.data.sources.opening import is_published
 from cifar_jax.data.splits.records import read_members
 from cifar_jax.errors import InputError
 from cifar_jax.evaluation import scoring
-from cifar_jax.evaluation.held_out import find_split, find_split_without_run
+from cifar_jax.evaluation.held_out import (
+    find_split,
+    find_split_without_run,
+    is_cross_validated,
+    require_new_pictures,
+)
 from cifar_jax.files import read_json, write_json
 from cifar_jax.inference.classifier import Classifier, load
 from cifar_jax.inference.logit_tables import top_classes
@@ -37,7 +42,8 @@ def evaluate(
     """Score a saved model on one split.
 
     Images that the model has seen are left out of any split but `train`. If a run left its test
-    split for later, scoring it here adds the figure to the run and its report.
+    split for later, scoring it here adds the figure to the run and its report. A
+    cross-validated run has no validation split, so for that it gives its stored figure.
 
     Args:
         run: A run folder, its `model/` or a bundle.
@@ -64,6 +70,10 @@ def evaluate(
     classifier, folder = load(path, network), Run(as_folder(path))
     model = classifier.model
     is_whole_run = folder.identity.is_file() and not path.is_file()
+    if source is None and split in (None, "validation") and is_cross_validated(folder):
+        metrics = read_metrics(folder)  # The model has seen these images, so nothing is scored.
+        extras: dict[str, Any] = {"caveats": list(metrics.caveats)} if metrics.caveats else {}
+        return {"split": "validation", **to_json(metrics.validation), **extras}
     # A bundle still knows how its data was cut, but no longer where a user's pictures are.
     if folder.config.is_file() and folder.data.is_file():
         if not (source or is_whole_run or is_published(get_config(folder.config).data.source)):
@@ -73,6 +83,7 @@ def evaluate(
         name, images = find_split_without_run(model, folder.root, split, source)
     else:
         raise _needs_data(path)
+    require_new_pictures(folder, name, images)
     scored = scoring.score_split(classifier, name, images)
     is_own = _is_the_runs(folder, name, images)
     if name == "test" and is_own and is_whole_run:

@@ -71,7 +71,7 @@ def grade(run: str | os.PathLike[str], config: ConfigDict | None = None) -> dict
 
 def _measured(run: Run) -> dict[str, dict[str, Any]]:
     """By held-out split: the accuracy, with the count and the interval that it must be read by."""
-    names = ("accuracy", "accuracy_ci95", "count", "group_count")
+    names = ("accuracy", "accuracy_ci95", "count", "group_count", "cross_validation_folds")
     return {
         split: {name: value for name in names if (value := getattr(scores, name)) is not None}
         for split, scores in read_metrics(run).splits.items()

@@ -108,9 +108,10 @@ def _plan_trials(configs: Sequence[ConfigDict], cache: TrialCache) -> list[Trial
             config.data.val_fraction = KEYS["data.val_fraction"].default
             notice(f"a sweep needs validation, so data.val_fraction is {config.data.val_fraction}")
         setup = set_up(config, cache)
-        if "validation" not in setup.dataset.splits:
+        splits, is_probe = setup.dataset.splits, setup.config.train.is_probe
+        if "validation" not in splits and not is_probe:  # A probe is cross-validated instead.
             raise InputError(f"{config.data.source} is too small to cut a validation split from")
-        images = setup.dataset.splits["validation"].fingerprint, setup.dataset.classes
+        images = splits.get("validation", splits["train"]).fingerprint, setup.dataset.classes
         if scored_on.setdefault(config.data.fold, images) != images:
             raise InputError(
                 "these trials would be scored on different validation images, so they cannot be "

@@ -16,6 +16,8 @@ from cifar_jax.errors import InputError
 ALIASES = {"lr": "optimizer.learning_rate", "wd": "optimizer.weight_decay"}
 MIN_SIMILARITY = 0.75  # from 0 to 1; a key that is less like the misspelt one is not suggested
 LARGEST_FLOAT32 = 3.4e38
+PROBE_KEYS = ("train.method", "train.head_penalty", "data.cross_validate_below")
+LOOP_KEYS = ("augment.", "optimizer.", "train.", "eval.tta", "model.dropout", "model.freeze")
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,6 +125,7 @@ def checked(config: ConfigDict) -> ConfigDict:
         _check_values(group, GROUP_KEYS, prefix)
         _check_pattern(f"{prefix}match", group["match"])
     _check_pattern("model.freeze", config.model.freeze or "")
+    _check_method(flat)
     if config.data.fold >= (config.data.folds or 1):
         raise InputError(f"data.fold is {config.data.fold}; it must be less than data.folds")
     if config.train.batch_size != "auto" and config.train.batch_size % config.train.accumulate:
@@ -139,6 +142,25 @@ def checked(config: ConfigDict) -> ConfigDict:
             f"optimizer.schedule_epochs, which is {scheduled}"
         )
     return config
+
+
+def _check_method(flat: Mapping[str, Any]) -> None:
+    """Refuse a setting that the way of training would silently ignore."""
+    changed = [path for path, key in KEYS.items() if _as_list(flat[path]) != _as_list(key.default)]
+    if flat["train.method"] != "linear_probe":
+        if unused := [path for path in changed if path in PROBE_KEYS]:
+            raise InputError(f"{unused[0]} is for train.method=linear_probe, as in --config=probe")
+    elif not flat["model.init_from"]:
+        raise InputError("a linear probe needs model.init_from; without any, use --config=scratch")
+    elif unused := [p for p in changed if p.startswith(LOOP_KEYS) and p not in PROBE_KEYS]:
+        raise InputError(
+            f"{unused[0]} has no effect on a linear probe, which only fits the head to fixed "
+            "features; to train the network itself, use --config=finetune or --config=scratch"
+        )
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value  # as config.json gives it back
 
 
 def _check_values(values: Mapping[str, Any], keys: Mapping[str, Key], prefix: str = "") -> None:

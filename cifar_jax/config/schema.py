@@ -131,6 +131,12 @@ class DataConfig(Section):
     test_fraction: float = key(
         0.1, FRACTION, "The share that is cut for test, if the data has no splits at all."
     )
+    cross_validate_below: int = key(
+        0,
+        whole(),
+        "For a linear probe: a split that would hold fewer images or groups than this is not cut, "
+        "and cross-validation takes its place. A fraction that you have changed is always cut.",
+    )
     stratify: bool = key(
         True, FLAG, "Give each split the same mix of classes. False cuts without regard to class."
     )
@@ -320,6 +326,18 @@ class OptimizerConfig(Section):
 
 @dataclass(frozen=True)
 class TrainConfig(Section):
+    method: str = key(
+        "gradient_descent",
+        one_of("gradient_descent", "linear_probe"),
+        "How the network learns. `linear_probe` fits only the head, to the cached features of "
+        "`model.init_from`. It has no epochs, optimiser or augmentation.",
+    )
+    head_penalty: float | Literal["auto"] = key(
+        "auto",
+        either(POSITIVE, AUTO),
+        "The L2 penalty on a linear probe's head. `auto` takes the one with the least loss on "
+        "validation, or in cross-validation.",
+    )
     epochs: int = key(
         10, either(EPOCHS, AUTO), "How often to pass over the data. `auto` follows its size."
     )
@@ -361,6 +379,10 @@ class TrainConfig(Section):
     checkpoint_seconds: float = key(
         60.0, number(), "Save a checkpoint about this often. Changing it does not start a new run."
     )
+
+    @property
+    def is_probe(self) -> bool:
+        return self.method == "linear_probe"
 
 
 @dataclass(frozen=True)

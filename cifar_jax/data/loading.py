@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cifar_jax.config import DataConfig
+from cifar_jax.config.schema import KEYS
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import SPLIT_NAMES, Dataset, Split
 from cifar_jax.data.images.decoded import Decoded, choose_format, decoded_parts, report_skipped
@@ -67,6 +68,7 @@ def cut_dataset(pictures: Pictures, data: DataConfig) -> Dataset:
     check_named_groups(pictures.decoded[main], whole.evidence, data)
     grouping = find_groups(whole.evidence, whole.labels)
     whole = dataclasses.replace(whole, groups=grouping.groups, evidence=grouping.evidence)
+    data = _without_small_splits(data, grouping, has_validation="validation" in pictures.parts)
     splits = cut_splits(whole, dict(others), data, has_no_splits=main == UNSPLIT)
     given = {name for name, split in others if splits.get(name) is split}
 
@@ -185,6 +187,22 @@ def pictures_of(
         ids, hashes = part.part.ids[part.rows], evidence.hashes[:, None]
         parts[name] = Split(part.store.pixels, part.rows, labels, ids, hashes, evidence=evidence)
     return Pictures(source, image_format, classes, decoded, parts, skipped)
+
+
+def _without_small_splits(data: DataConfig, grouping: Grouping, has_validation: bool) -> DataConfig:
+    """The settings without the cuts that `data.cross_validate_below` finds too small.
+
+    An experiment on the training images alone needs held-out ones that stay the same, so it keeps
+    its cuts, as does a user who has chosen their sizes.
+    """
+    if has_validation or data.folds or data.train_limit or data.label_noise or data.label_file:
+        return data
+    groups, dropped = len(np.unique(grouping.groups)), dict[str, Any]()
+    for name in ("val_fraction", "test_fraction"):
+        share = getattr(data, name)
+        if share == KEYS[f"data.{name}"].default and share * groups < data.cross_validate_below:
+            dropped[name] = 0.0
+    return dataclasses.replace(data, **dropped)
 
 
 def _describe_groups(grouping: Grouping) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from cifar_jax.files import read_json
 from cifar_jax.inference.opening import trained_on_of
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.reports.evidence import load_arrays
+from cifar_jax.reports.facts import read_metrics
 from cifar_jax.runs.folder import Run
 
 MOST = 0.5  # A source that holds this share of a split's pictures holds that split.
@@ -32,6 +33,7 @@ MOST = 0.5  # A source that holds this share of a split's pictures holds that sp
 def load_split(run: Run, model: SavedModel, name: str, source: str | None = None) -> Split:
     """One of the run's splits, without the images that the model has seen, unless that is all."""
     _, split = find_split(run, model, name, source)
+    require_new_pictures(run, name, split)
     return split.unseen() or split
 
 
@@ -65,7 +67,8 @@ def find_split(
     name = name or (next(iter(parts)) if len(parts) == 1 else "validation")
     if name not in parts and parts.keys() & {"train", UNSPLIT}:
         # A label file is for the run's own training images alone.
-        parts = parts | cut_dataset(pictures, dataclasses.replace(data, label_file=None)).splits
+        cutting = dataclasses.replace(data, label_file=None, cross_validate_below=0)
+        parts = parts | cut_dataset(pictures, cutting).splits
     split = _marked(parts, name, source, trained_on_of(model, run.root))
     return name, split if name in ("train", "validation") else _with_the_runs_marks(split, run)
 
@@ -77,6 +80,21 @@ def find_split_without_run(
     parts = _load(DataConfig(source=source), model).parts
     name = name or next(each for each in ("validation", "test", *parts) if each in parts)
     return name, _marked(parts, name, source, trained_on_of(model, folder))
+
+
+def is_cross_validated(run: Run) -> bool:
+    """Whether the run is finished, and cross-validation took the place of its validation split."""
+    return run.metrics.is_file() and read_metrics(run).is_cross_validated
+
+
+def require_new_pictures(run: Run, name: str, split: Split) -> None:
+    """Raise `InputError` if a cross-validated model would be scored on what it was fitted to."""
+    if name != "train" and not len(split.unseen()) and is_cross_validated(run):
+        raise InputError(
+            f"the model was fitted to all {len(split):,} of these pictures, or to their copies or "
+            "groups, so it cannot be scored on them. Name new pictures with --data=SOURCE; "
+            "`cifar-jax evaluate RUN` gives its cross-validated figure"
+        )
 
 
 def dataset_of_format_1(run: Run, data: DataConfig) -> Dataset | None:
@@ -115,7 +133,14 @@ def _where_the_data_is(run: Run, source: str) -> str:
 
 
 def _own_split(run: Run, model: SavedModel, data: DataConfig, name: str) -> Split:
-    if name not in (fingerprints := _fingerprints(run)):
+    fingerprints = _fingerprints(run)
+    if name not in (*fingerprints, "train") and is_cross_validated(run):
+        raise InputError(
+            f"{run.root} has no {name} split: it was cross-validated, and its model was then "
+            "fitted to every training picture. Name new pictures with --data=SOURCE"
+            + (", or give --split=test" if "test" in fingerprints else "")
+        )
+    if name not in fingerprints:
         raise InputError(
             f"{run.root} has no {name} split; give --split={' or '.join(fingerprints)}, or name "
             "other images with --data=SOURCE"

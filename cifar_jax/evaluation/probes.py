@@ -12,7 +12,7 @@ from cifar_jax.inference.runner import Weights
 from cifar_jax.models.convex import ConvexOrTwin
 from cifar_jax.models.layers import NONNEGATIVE
 from cifar_jax.runs.records import ConvexityCheck, LabelNoise, NoiseCounts, NoiseFigures
-from cifar_jax.training.fit import Fitted
+from cifar_jax.training.fitted import Fitted
 from cifar_jax.training.network import Network
 
 NOISE_SAMPLE = 5000  # of the training images with a wrong label, and of the others
@@ -43,9 +43,9 @@ def label_noise(dataset: Dataset, fitted: Fitted) -> LabelNoise | None:
     )
 
     def figures(epoch: int, weights: Weights) -> NoiseFigures:
-        classifier = Classifier(
-            replace(fitted.classifier.model, weights=weights), fitted.classifier.runner
-        )
+        classifier = fitted.classifier
+        if weights is not classifier.model.weights:
+            classifier = Classifier(replace(classifier.model, weights=weights), classifier.runner)
 
         def shares(split: Split | None, *labels: np.ndarray) -> list[float | None]:
             if not split:

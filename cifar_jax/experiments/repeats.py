@@ -81,7 +81,11 @@ class Repeat:
         if facts.metrics.splits[split].all_trained_on:
             raise InputError(f"{run.root} has trained on all its {split} images; leave it out")
         scored = evidence.load(run, split, 1.0)
-        images = facts.data["splits"][split]["fingerprint"], *facts.classes
+        is_folded = facts.metrics.splits[split].cross_validation_folds
+        images = (
+            facts.data["splits"]["train" if is_folded else split]["fingerprint"],
+            *facts.classes,
+        )
         groups = np.arange(len(scored.ids)) if scored.groups is None else scored.groups
         return cls(
             run, identity, facts.metrics, facts.history, images, scored.ids, scored.correct, groups

@@ -20,7 +20,8 @@ from cifar_jax.reports.facts import read_metrics
 from cifar_jax.runs.folder import Run
 from cifar_jax.runs.identity import claimed
 from cifar_jax.runs.records import to_json
-from cifar_jax.training.fit import Fitted, fit, remake_model, trained_on
+from cifar_jax.training.fitted import Fitted, trained_on
+from cifar_jax.training.probe import fit_probe
 from cifar_jax.training.provenance import record_provenance
 from cifar_jax.training.setup import Setup, TrialCache, set_up
 
@@ -43,7 +44,7 @@ def run_trial(
         else:
             setup = _at_size(setup, folder.image_shape(), cache)
             folder.begin(setup)
-            folder.assess(setup, fit(setup, run, cache), started)
+            folder.assess(setup, _fit(setup, run, cache), started)
         if report:
             folder.build_report()
         return folder.metrics()
@@ -83,6 +84,12 @@ class _Folder:
             write_json(self.run.data, recorded | {"location": location})
 
     def remake_model(self, setup: Setup) -> None:
+        if setup.config.train.is_probe:
+            notice(f"{self.run.model} is missing or damaged, so its head is fitted again")
+            fit_probe(setup, self.run, self.cache)
+            return
+        from cifar_jax.training.fit import remake_model
+
         metrics = read_metrics(self.run)
         remake_model(setup, self.run, self.cache, metrics.best_epoch, metrics.temperature)
 
@@ -96,6 +103,14 @@ class _Folder:
     def build_report(self) -> None:
         if not self.run.report.exists():
             build_report(self.run)
+
+
+def _fit(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
+    if setup.config.train.is_probe:
+        return fit_probe(setup, run, cache)
+    from cifar_jax.training.fit import fit  # The loop's libraries take seconds to import.
+
+    return fit(setup, run, cache)
 
 
 def _at_size(setup: Setup, shape: list[int] | None, cache: TrialCache) -> Setup:

@@ -5,24 +5,28 @@ luck of a small sample. docs/report.md lists the thresholds.
 """
 
 import math
+import statistics
 from collections.abc import Iterator
 
 from cifar_jax.analysis.metrics import weak_classes
 from cifar_jax.reports.blocks import Note
 from cifar_jax.reports.cautions import NOTICEABLE, few_images, run_cautions, uneven_classes
-from cifar_jax.reports.facts import SPLIT_WORDS, Facts
+from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.wording import listed, percent, recall_of
 
 WIDE_GAP = 0.07  # between training and held-out accuracy
 GOOD_FIT = 0.85  # training accuracy
 WEAK_BY = 0.10  # a class's recall, below the mean recall
 WIDE_INTERVAL = 0.06
+GOOD_PROBE = 0.95  # held-out accuracy; above it, what is left is mostly hard or mislabelled images
+ENOUGH_TO_FINETUNE, ENOUGH_FOR_SCRATCH = 50, 100  # training images in the median class
 
 
 def advice(facts: Facts) -> list[Note]:
     """Whatever undermines the figures comes first, then what would raise them."""
     cautions = run_cautions(facts)
-    rules = (_few_images, _shortcut, _fit, _weak_classes, _uneven_classes, _miscalibration)
+    next_step = _beyond_the_probe if facts.metrics.head_penalty else _fit
+    rules = (_few_images, _shortcut, next_step, _weak_classes, _uneven_classes, _miscalibration)
     notes = [note for rule in rules for note in rule(facts)]
     return cautions + [note for note in notes if all(note.title != c.title for c in cautions)]
 
@@ -78,13 +82,49 @@ def _fit(facts: Facts) -> Iterator[Note]:
         )
 
 
+def _beyond_the_probe(facts: Facts) -> Iterator[Note]:
+    """A head fits its training images almost always, so only the held-out figure says anything."""
+    scores = facts.metrics.splits[facts.tuning_split]
+    if not facts.is_held_out or scores.accuracy_ci95[1] >= GOOD_PROBE:
+        return
+    each = int(statistics.median(facts.data["splits"]["train"]["per_class"]))
+    seen = (
+        f"With the backbone left as it is, {percent(scores.accuracy)} of the "
+        f"{facts.images_of(facts.tuning_split)} are right, from about {each:,} a class."
+    )
+    if each < ENOUGH_TO_FINETUNE:
+        yield Note(
+            "More pictures would help most",
+            seen,
+            f"Add some, and train again: only the new ones cost time. From {ENOUGH_TO_FINETUNE} a "
+            "class, `finetune` is worth a try. Wrong labels weigh much among so few:",
+            "cifar-jax audit RUN",
+        )
+        return
+    yield Note(
+        "Try fine-tuning",
+        seen,
+        "That is enough pictures for the backbone to learn from too. It takes far longer, and "
+        "gains most where the classes differ in fine detail:",
+        "cifar-jax train SOURCE --config=finetune",
+    )
+    if each >= ENOUGH_FOR_SCRATCH:
+        yield Note(
+            "Not photographs? Try training from scratch",
+            "The backbone learnt from photographs.",
+            "On pictures unlike those, such as characters, spectrograms or sensor maps, a small "
+            "network of their own can be as accurate, and is far quicker to run:",
+            "cifar-jax train SOURCE --config=scratch",
+        )
+
+
 def _weak_classes(facts: Facts) -> Iterator[Note]:
     scores = facts.metrics.splits[facts.tuning_split]
     mean = scores.balanced_accuracy
     if weak := [row for row in weak_classes(scores) if (row.recall or 0) < mean - WEAK_BY]:
         yield Note(
             "A weak class" if len(weak) == 1 else f"{len(weak):,} weak classes",
-            f"Mean recall in {SPLIT_WORDS[facts.tuning_split]} is {percent(mean)}. "
+            f"Mean recall on the {facts.images_of(facts.tuning_split)} is {percent(mean)}. "
             f"Far below it: {listed([recall_of(row) for row in weak])}.",
             "See in the confusion matrix where those pictures go. Add more, or check their labels:",
             "cifar-jax audit RUN",

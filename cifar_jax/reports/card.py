@@ -7,7 +7,15 @@ from cifar_jax.reports.blocks import Block, Command, Document, Pairs, Section, T
 from cifar_jax.reports.cautions import run_cautions
 from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.sections.diagnostics import robustness_sample
-from cifar_jax.reports.wording import CLASS_COLUMNS, class_cells, estimate, listed, recall_of, shape
+from cifar_jax.reports.wording import (
+    CLASS_COLUMNS,
+    class_cells,
+    cross_validation_in_words,
+    estimate,
+    listed,
+    recall_of,
+    shape,
+)
 
 RESIZE_WORDS = {
     "stretch": "stretched to that size",
@@ -81,6 +89,8 @@ def _measured(facts: Facts) -> str:
     if not facts.is_held_out:
         return "Not measured: no image was held out."
     accuracy = estimate(facts.scores.accuracy, facts.scores.accuracy_ci95)
+    if folds := facts.scores.cross_validation_folds:
+        return f"An accuracy of {accuracy} on {facts.images}. {cross_validation_in_words(folds)}"
     return (
         f"An accuracy of {accuracy} on {facts.images}. This is one seed: the 95% interval leaves "
         "out how seeds differ."

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from cifar_jax.reports.blocks import Note
-from cifar_jax.reports.facts import SPLIT_WORDS, Facts, is_held_out
+from cifar_jax.reports.facts import Facts, is_held_out, split_word
 from cifar_jax.reports.wording import counted, images, interval, listed, percent
 from cifar_jax.runs.records import Scores, from_json
 
@@ -48,7 +48,8 @@ def run_cautions(facts: Facts) -> list[Note]:
     if facts.config["data.balance"] == "none":
         return notes
     instead = {
-        "remedy": "Add pictures of the classes that it misses, or train longer.",
+        "remedy": "Add pictures of the classes that it misses"
+        + ("." if facts.metrics.head_penalty else ", or train longer."),
         "option": "",
     }
     return [replace(n, **instead) if (n.remedy, n.option) == BALANCE_CLASSES else n for n in notes]
@@ -61,7 +62,9 @@ def few_images(split: str, scores: Scores, widest: float) -> Iterator[Note]:
         # The width falls as 1 / sqrt(n).
         needed = (scores.effective_count or scores.count) * ((high - low) / 0.04) ** 2
         yield Note(
-            f"Too few {split} images to tell",
+            "Too few images to tell"
+            if scores.cross_validation_folds
+            else f"Too few {split} images to tell",
             f"With {_images(split, scores)}, the true accuracy could be anywhere from "
             f"{interval((low, high))}.",
             f"About {math.ceil(needed / 100) * 100:,}{' groups' * bool(scores.group_count)} "
@@ -100,7 +103,7 @@ def _leakage(scored: dict[str, Scores], leaks: int) -> Iterator[Note]:
             "the same group, in another split."
         )
     if left_out := [
-        images(count, SPLIT_WORDS.get(name, ""))
+        images(count, split_word(name, scores))
         for name, scores in scored.items()
         if (count := scores.left_out_as_trained_on)
     ]:
@@ -134,10 +137,13 @@ def _no_test(facts: Facts) -> Iterator[Note]:
     remedy = SCORE_NEW_PICTURES
     if "test" in facts.data["splits"] and not facts.metrics.test:
         remedy = "When tuning is over, score the test split:", "cifar-jax evaluate RUN --split=test"
+    if facts.is_held_out and facts.metrics.is_cross_validated:
+        return  # The folds are nested, so nothing was chosen on the images that they score.
     if facts.is_held_out:
+        chosen = "the head's penalty" if facts.metrics.head_penalty else "the best epoch"
         yield Note(
             "These figures are optimistic",
-            "There is no test figure. Validation chose the best epoch and the temperature, so its "
+            f"There is no test figure. Validation chose {chosen} and the temperature, so its "
             "figure is optimistic.",
             *remedy,
         )
@@ -199,4 +205,4 @@ def _shift(facts: Facts) -> Iterator[Note]:
 
 
 def _images(split: str, scores: Scores) -> str:
-    return images(scores.count, SPLIT_WORDS.get(split, ""), scores.group_count)
+    return images(scores.count, split_word(split, scores), scores.group_count)

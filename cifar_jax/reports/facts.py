@@ -89,10 +89,14 @@ class Facts:
         """The report's images in words: `10,000 test images`."""
         return self.images_of(self.split)
 
+    def word_for(self, split: str) -> str:
+        """What a scored split's figure is called: `test`, or `cross-validated`."""
+        return split_word(split, self.metrics.splits[split])
+
     def images_of(self, split: str) -> str:
         """A scored split's images in words: `60 validation images in 10 groups`."""
         scores = self.metrics.splits[split]
-        return images(scores.count, SPLIT_WORDS[split], scores.group_count)
+        return images(scores.count, self.word_for(split), scores.group_count)
 
     @property
     def is_held_out(self) -> bool:
@@ -108,6 +112,11 @@ class Facts:
     def tuning_split(self) -> str:
         """Where advice comes from. Validation if there is any: acting on test would spoil it."""
         return "validation" if self.validation else self.split
+
+
+def split_word(split: str, scores: Scores) -> str:
+    """The word before `images` or `accuracy`. It is empty for a source that has no splits."""
+    return "cross-validated" if scores.cross_validation_folds else SPLIT_WORDS.get(split, "")
 
 
 def is_held_out(split: str, scores: Scores | None) -> bool:

@@ -106,3 +106,12 @@ def plain(value: Any) -> str:
     if isinstance(value, dict):
         return "{" + ", ".join(f"{key}: {plain(part)}" for key, part in value.items()) + "}"
     return ", ".join(map(plain, value)) if isinstance(value, list) else str(value)
+
+
+def cross_validation_in_words(folds: int) -> str:
+    """What a cross-validated figure is. Whatever shows one says this beside it."""
+    return (
+        f"This figure is from {folds}-fold cross-validation: each image was scored by a head that "
+        "was fitted and tuned without it or its group. The saved model was then fitted to all "
+        "of them."
+    )

@@ -62,6 +62,8 @@ class Scores:
     all_trained_on: bool = False
     left_out_as_trained_on: int = 0
     accuracy_no_tta: float | None = None
+    # If set, these are training images, each scored by a head that was fitted without its fold.
+    cross_validation_folds: int | None = None
 
 
 @dataclass(frozen=True)
@@ -129,12 +131,18 @@ class Metrics:
     views: str
     latency_ms: float
     seconds: Seconds
+    head_penalty: float | None = None  # Only a linear probe has one.
     convexity: ConvexityCheck | None = None
     label_noise: LabelNoise | None = None
     caveats: tuple[str, ...] = ()  # whole sentences on why the figures may mislead
     train: Scores | None
     validation: Scores | None
     test: Scores | None
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether `validation` holds a cross-validated figure, and not that of a split."""
+        return bool(self.validation and self.validation.cross_validation_folds)
 
     @property
     def splits(self) -> dict[str, Scores]:

@@ -1,6 +1,6 @@
 """From a set-up to a trained, calibrated and saved model. The test split is not looked at."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,37 +8,22 @@ from cifar_jax.analysis.calibration import fit_temperature
 from cifar_jax.config import Config
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import Split, pixel_statistics
-from cifar_jax.data.splits.seen import TrainedOn
 from cifar_jax.devices import hosts
 from cifar_jax.errors import CifarJaxError
-from cifar_jax.inference import stablehlo
 from cifar_jax.inference.classifier import Classifier
 from cifar_jax.inference.forward import weights_of
 from cifar_jax.inference.logit_tables import per_image
 from cifar_jax.inference.runner import DeviceWeights, Runner, Weights
-from cifar_jax.inference.saved_model import NetworkDescription, SavedModel, Unfinished
-from cifar_jax.objective import log_probabilities
+from cifar_jax.inference.saved_model import SavedModel, Unfinished
 from cifar_jax.runs.folder import Run
 from cifar_jax.training.checkpoints import Checkpoint, Checkpoints
 from cifar_jax.training.engine import Engine
+from cifar_jax.training.fitted import Fitted, describe_model, loss_and_hit, runner_for
 from cifar_jax.training.history import History
 from cifar_jax.training.loop import Diverged, train_loop
 from cifar_jax.training.saving import saving
 from cifar_jax.training.setup import Setup, TrialCache
 from cifar_jax.training.state import TrainState
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """The best epoch's model, and what is known of how it came about."""
-
-    classifier: Classifier
-    history: History
-    earlier_seconds: float  # spent by the processes before this one
-    stopped_early: bool
-    last_weights: Weights
-    validation: Split | None  # without the images that the model has seen, unless that is all
-    validation_logits: tuple[np.ndarray, np.ndarray] | None  # with the test-time views, and without
 
 
 def fit(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
@@ -49,8 +34,10 @@ def fit(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
     config, plan, train = setup.config, setup.plan, setup.dataset.splits["train"]
     engine = _engine(setup, cache)
     fresh = _initial_state(setup, engine)
-    model = _untrained_model(setup, fresh, cache)  # made now, to learn early if it cannot be saved
-    runner = _runner(setup, model, cache)
+    model = describe_model(
+        setup, _weights(fresh), cache
+    )  # made now, to learn early if it cannot be saved
+    runner = runner_for(setup, model, cache)
     validation = setup.dataset.splits.get("validation")
     validation = validation and (validation.unseen() or validation)
     if config.train.patience and not validation:
@@ -117,16 +104,10 @@ def remake_model(
         )
     weights, model = (
         weights_of(last.best, last.state.statistics),
-        _untrained_model(setup, fresh, cache),
+        describe_model(setup, _weights(fresh), cache),
     )
     replace(model, weights=weights, temperature=temperature).save(run.model)
     notice(f"{run.model} was missing or damaged, and is made again from the checkpoints")
-
-
-def trained_on(setup: Setup, cache: TrialCache) -> TrainedOn:
-    """What the weights will have seen once they are trained."""
-    train = setup.dataset.splits["train"]
-    return cache.trained_on.get(train, lambda: TrainedOn.of(train)) + setup.start.trained_on
 
 
 def _engine(setup: Setup, cache: TrialCache) -> Engine:
@@ -141,52 +122,10 @@ def _engine(setup: Setup, cache: TrialCache) -> Engine:
     return engine
 
 
-def _runner(setup: Setup, model: SavedModel, cache: TrialCache) -> Runner:
-    network = setup.network
-    name = model.computation if network.built_in_name else None
-    runner = cache.runner.get(
-        (network, model.computation),
-        lambda: Runner(network.program.logits, model.image_shape, network.structure.flops, name),
-    )
-    runner.compile_seconds = 0.0
-    return runner
-
-
 def _initial_state(setup: Setup, engine: Engine) -> TrainState:
     config, train = setup.config, setup.dataset.splits["train"]
     statistics = setup.start.statistics or pixel_statistics(train, config.data.normalize)
     return engine.initial_state(config.seed, train, statistics, setup.pretrained)
-
-
-def _untrained_model(setup: Setup, state: TrainState, cache: TrialCache) -> SavedModel:
-    dataset, network, options = setup.dataset, setup.network, setup.config.model
-    name, weights, seen = network.built_in_name, _weights(state), trained_on(setup, cache)
-    programs: dict[str, bytes] = {}
-    if name is None:  # A user's network is stored as a program, so that opening it runs no Python.
-        programs = cache.stablehlo.get(
-            (network, state.statistics["mean"].shape),
-            lambda: stablehlo.serialize(network.program, weights, dataset.image_shape),
-        )
-    description = NetworkDescription(
-        name or type(network.module).__name__,
-        dict(options.args) if name else {},
-        options.dropout,
-        network.structure.flops,
-        has_feature_map=network.program.feature_gradients is not None,
-    )
-    return SavedModel(
-        dataset.classes,
-        dataset.image_shape,
-        dataset.resize,
-        description,
-        views=setup.config.eval.tta,
-        temperature=1.0,
-        weights=weights,
-        trained_on=seen.hashes,
-        stablehlo=programs,
-        value_range=dataset.value_range,
-        sketches=seen.sketches,
-    )
 
 
 def _weights(state: TrainState) -> Weights:
@@ -195,12 +134,6 @@ def _weights(state: TrainState) -> Weights:
 
 def _loss_and_accuracy(runner: Runner, weights: Weights, split: Split) -> tuple[float, float]:
     """The cross-entropy and the accuracy, with no test-time views. Each host scores a share."""
-
-    def loss_and_hit(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not np.isfinite(logits).all():
-            return np.full(len(labels), np.nan), np.full(len(labels), np.nan)
-        losses = -log_probabilities(logits)[np.arange(len(labels)), labels]
-        return losses, logits.argmax(axis=1) == labels
 
     share, placed = split.take(hosts.own_share()), DeviceWeights(weights)
     parts, start = [[np.zeros(0), np.zeros(0)]], 0

@@ -1,7 +1,21 @@
 """The history of a run: each epoch's figures, and which epoch is the best. Checkpoints store it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
+
+from cifar_jax.files import csv_text, write_text
+
+COLUMNS = (
+    "epoch",
+    "train_loss",
+    "train_accuracy",
+    "val_loss",
+    "val_accuracy",
+    "learning_rate",
+    "seconds",
+)
 
 
 @dataclass(frozen=True)
@@ -52,3 +66,9 @@ class History:
     def out_of_patience(self, patience: int | None) -> bool:
         """Whether so many epochs have passed since the best one."""
         return patience is not None and len(self.epochs) - self.best_epoch >= patience
+
+
+def write_history(path: Path, epochs: Sequence[Epoch]) -> None:
+    """Write history.csv anew, with a row for each epoch."""
+    rows = ([getattr(epoch, name) for name in COLUMNS] for epoch in epochs)
+    write_text(path, csv_text(COLUMNS, rows))

@@ -20,10 +20,10 @@ from tqdm import tqdm
 from cifar_jax.console import notice, progress
 from cifar_jax.devices import hardware
 from cifar_jax.errors import CifarJaxError
-from cifar_jax.files import csv_text, write_text, writing
+from cifar_jax.files import writing
 from cifar_jax.runs.folder import Run
 from cifar_jax.training.engine import Engine
-from cifar_jax.training.history import Epoch
+from cifar_jax.training.history import COLUMNS, Epoch, write_history
 
 LONG_SECONDS = 20 * 60  # A CPU run that will take longer is told of a quicker recipe.
 QUIET_SECONDS = 2.0  # Quicker epochs do not each get a line.
@@ -94,17 +94,6 @@ class ProgressMeter:
         return self._steps_left * statistics.median_low(self._paces)
 
 
-COLUMNS = (
-    "epoch",
-    "train_loss",
-    "train_accuracy",
-    "val_loss",
-    "val_accuracy",
-    "learning_rate",
-    "seconds",
-)
-
-
 def _clu_metric_writers() -> Any:
     """clu's writers, without the TensorFlow that one of them imports and that we do not use.
 
@@ -157,9 +146,8 @@ class HistoryWriter:
 
     def update(self, epochs: Sequence[Epoch]) -> None:
         """Write history.csv anew, and give TensorBoard the epochs that it lacks."""
-        rows = ([getattr(epoch, name) for name in COLUMNS] for epoch in epochs)
         try:
-            write_text(self._run.history, csv_text(COLUMNS, rows))
+            write_history(self._run.history, epochs)
         except CifarJaxError as error:
             if not isinstance(error.__cause__, PermissionError):
                 raise

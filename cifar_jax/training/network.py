@@ -13,6 +13,7 @@ from cifar_jax.errors import InputError
 from cifar_jax.inference.forward import is_map, module_program, weights_of
 from cifar_jax.inference.runner import Program
 from cifar_jax.models.building import BUILT_IN, ModelFactory
+from cifar_jax.models.convex import ConvexOrTwin
 from cifar_jax.models.tracing.graph import outline
 from cifar_jax.models.tracing.structure import Structure, trace, trace_training
 from cifar_jax.models.user_code import SourceFiles, find_source_files
@@ -102,6 +103,17 @@ class Network:
         last = [layer.name for layer in self.structure.layers if layer.parameters][-1:]
         fitting = {path for path, array in ours.items() if array.shape[-1:] == (classes,)}
         return {p for p in fitting for name in last if p.startswith(f"params/{name}/")} or fitting
+
+    def check_linear_head(self) -> None:
+        """Raise InputError unless the logits come straight from a dense layer named `head`."""
+        head = self.structure.variables["params"].get("head", {})
+        is_convex = isinstance(self.module, ConvexOrTwin)  # Its head may have no negative weight.
+        if not self.built_in_name or is_convex or head.keys() != {"kernel", "bias"}:
+            raise InputError(
+                f"a linear probe needs a built-in network that ends in a plain dense layer, which "
+                f"{type(self.module).__name__} is not; use --config=finetune, whose "
+                "model.freeze can keep any part of a network as it is"
+            )
 
     def check_training(self, sizes: Iterable[tuple[int, int]]) -> None:
         """Raise InputError unless the network trains at these sizes and scores each image alone."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from cifar_jax.config import Config, ConfigDict, DataConfig, ModelConfig
 from cifar_jax.data.dataset import Dataset
@@ -15,12 +15,13 @@ from cifar_jax.models.building import ModelFactory, model_factory
 from cifar_jax.models.calling import Variables
 from cifar_jax.objective import Objective
 from cifar_jax.runs.identity import Fingerprints, Identity, digest
-from cifar_jax.training.engine import Engine
 from cifar_jax.training.network import Network
-from cifar_jax.training.optimizers import check_groups
 from cifar_jax.training.plan import Plan, check_plan
 from cifar_jax.training.resolving import flips_keep_the_class, resolve, with_starting_point
 from cifar_jax.training.starting_point import StartingPoint
+
+if TYPE_CHECKING:  # A linear probe has no loop, and should not wait for its libraries.
+    from cifar_jax.training.engine import Engine
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ class TrialCache:
     trained_on: Latest[TrainedOn] = field(default_factory=Latest)
     network: Latest[Network] = field(default_factory=Latest)
     checked_sizes: Latest[None] = field(default_factory=Latest)
-    engine: Latest[Engine] = field(default_factory=Latest)
+    engine: Latest["Engine"] = field(default_factory=Latest)
     runner: Latest[Runner] = field(default_factory=Latest)
     stablehlo: Latest[dict[str, bytes]] = field(default_factory=Latest)
 
@@ -113,7 +114,12 @@ def set_up(requested: ConfigDict, cache: TrialCache, dataset: Dataset | None = N
     network = cache.network.get(
         (model, shape, classes), lambda: Network.build(factory, shape, classes, model.freeze)
     )
-    check_groups(config, network.structure.variables["params"])
+    if config.train.is_probe:
+        network.check_linear_head()
+    else:
+        from cifar_jax.training.optimizers import check_groups
+
+        check_groups(config, network.structure.variables["params"])
     plan = Plan.of(config, len(labels), shape)
     check_plan(config, plan, shape)
     cache.checked_sizes.get((network, plan.sizes), lambda: network.check_training(plan.sizes))

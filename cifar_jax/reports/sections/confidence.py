@@ -18,9 +18,11 @@ def confidence(facts: Facts) -> Section:
     after, before = facts.scores, facts.scores.uncalibrated
     story = f"On the {facts.images}, {percent(after.accuracy)} of answers are right. "
     if facts.metrics.validation:
+        is_folded = facts.metrics.is_cross_validated
+        fitted_on = "the cross-validated predictions" if is_folded else "validation"
         story += (
             f"Dividing the logits by a temperature of {facts.evidence.temperature:.2f}, fitted on "
-            f"validation, takes the mean confidence from {percent(before.mean_confidence)} to "
+            f"{fitted_on}, takes the mean confidence from {percent(before.mean_confidence)} to "
             f"{percent(after.mean_confidence)}, the calibration error from {before.ece:.4f} "
             f"to {after.ece:.4f}, and the negative log-likelihood from "
             f"{decimal(before.nll)} to {decimal(after.nll)}. It changes no answer, and "

@@ -28,9 +28,8 @@ DATA_FAULTS = {
 def network(facts: Facts) -> Section:
     """The network's size, a diagram, and a table of its layers."""
     net = facts.network
-    story = (
-        f"{net['parameters']:,} trainable parameters and {compact(net['flops'])} FLOPs an image."
-    )
+    kind = "parameters" if facts.metrics.head_penalty else "trainable parameters"
+    story = f"{net['parameters']:,} {kind} and {compact(net['flops'])} FLOPs an image."
     if net["depth"]:
         story += f" The longest path has {counted(net['depth'], 'convolution')}."
     diagram = Figure("network", network_figure(facts.data["image_shape"], net["layers"]), "")

@@ -6,10 +6,19 @@ from typing import Any
 from cifar_jax.reports.advice import advice
 from cifar_jax.reports.blocks import Block, Figure, Figures, Note, Section, Table, Text, Tiles
 from cifar_jax.reports.cautions import commonest_share
-from cifar_jax.reports.facts import SPLIT_WORDS, Facts
+from cifar_jax.reports.facts import Facts
 from cifar_jax.reports.figures.canvas import BLUE, ORANGE
 from cifar_jax.reports.figures.chart import Axis, Series, line_chart
-from cifar_jax.reports.wording import ABSENT, compact, counted, decimal, duration, interval, percent
+from cifar_jax.reports.wording import (
+    ABSENT,
+    compact,
+    counted,
+    cross_validation_in_words,
+    decimal,
+    duration,
+    interval,
+    percent,
+)
 
 METRICS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "count": ("Images", "{:,}".format),
@@ -36,7 +45,7 @@ def verdict(facts: Facts) -> Section:
     if facts.is_held_out:
         tiles = [
             (
-                f"{SPLIT_WORDS[facts.split].capitalize()} accuracy",
+                f"{facts.word_for(facts.split).capitalize()} accuracy",
                 percent(scores.accuracy, 2),
                 f"95% interval {interval(scores.accuracy_ci95)}",
             ),
@@ -48,6 +57,8 @@ def verdict(facts: Facts) -> Section:
             f"{facts.images}. Always naming the commonest class would score "
             f"{percent(commonest_share(scores))}."
         )
+        if folds := scores.cross_validation_folds:
+            summary += f" {cross_validation_in_words(folds)}"
     else:
         tiles = [("Accuracy", "Not measured", "no image was held out")]
         summary = (
@@ -63,6 +74,8 @@ def verdict(facts: Facts) -> Section:
 def training(facts: Facts) -> Section:
     """The learning curves, and every metric for every split."""
     metrics = facts.metrics
+    if metrics.head_penalty:
+        return Section("Training", [Text(_probe_story(facts)), *_all_metrics(facts)])
     chosen = "the best in validation" if metrics.validation else "the last"
     story = (
         f"Training took {duration(metrics.seconds.total)} for "
@@ -73,6 +86,18 @@ def training(facts: Facts) -> Section:
     )
     curves = [_curve(facts, "accuracy", "share"), _curve(facts, "loss", "number")]
     return Section("Training", [Text(story), Figures(curves), *_all_metrics(facts)])
+
+
+def _probe_story(facts: Facts) -> str:
+    metrics, how = facts.metrics, "as the config sets it"
+    if facts.config["train.head_penalty"] == "auto":
+        how = "chosen by cross-validation" if metrics.is_cross_validated else "chosen on validation"
+        how = how if metrics.validation else "the default"
+    return (
+        f"This is a linear probe, which took {duration(metrics.seconds.total)}. The weights of "
+        f"{facts.config['model.init_from']} stayed as they were, and only the last layer was "
+        f"fitted to their features. Its L2 penalty is {metrics.head_penalty:g}, {how}."
+    )
 
 
 def _curve(facts: Facts, measure: str, unit: str) -> Figure:
@@ -97,9 +122,15 @@ def _all_metrics(facts: Facts) -> list[Block]:
         if any(value is not None for value in values):
             rows.append([title, *(ABSENT if value is None else show(value) for value in values)])
     story = "Below, every split is measured alike: the saved model, with no augmentation."
+    if facts.metrics.is_cross_validated:
+        story = (
+            "The cross-validated column is of the folds' heads, and any other of the saved model."
+        )
     if "train" in splits and splits["train"].count < facts.data["splits"]["train"]["count"]:
         story += " The training split is sampled."
     if "train" in splits and len(splits) > 1:
+        held_out = "cross-validation" if facts.metrics.is_cross_validated else facts.tuning_split
         gap = splits["train"].accuracy - splits[facts.tuning_split].accuracy
-        story += f" The gap from training to {facts.tuning_split} is {100 * gap:.1f} points."
-    return [Text(story), Table(["", *(SPLIT_WORDS[name].capitalize() for name in splits)], rows)]
+        story += f" The gap from training to {held_out} is {100 * gap:.1f} points."
+    titles = [facts.word_for(name).capitalize() for name in splits]
+    return [Text(story), Table(["", *titles], rows)]
