@@ -11,6 +11,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cifar_jax.commands.audit import audit
     from cifar_jax.commands.compare import compare
     from cifar_jax.commands.evaluate import evaluate
     from cifar_jax.commands.export import export
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CifarJaxError",
     "InputError",
+    "audit",
     "compare",
     "evaluate",
     "export",

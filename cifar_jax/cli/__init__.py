@@ -42,6 +42,11 @@ COMMANDS = {
         "Classify pictures, or whole folders or archives of them.",
         "runs/digits seven.png --top-k=3",
     ),
+    "embed": Command(
+        "predict",
+        "Write the features that a model's head sees of each picture.",
+        "runs/digits seven.png --output=features.npz",
+    ),
     "evaluate": Command(
         "results",
         "Score a saved model, by default on its validation split.",

@@ -1,10 +1,17 @@
-"""The `predict` command. It has a file to itself, so that it imports as little as it can."""
+"""The commands `predict` and `embed`. They have their own file, so that they import little."""
 
 import argparse
 import sys
 from typing import TYPE_CHECKING, Any
 
-from cifar_jax.cli.arguments import add_format, add_model, add_network, positive_int, print_json
+from cifar_jax.cli.arguments import (
+    add_format,
+    add_model,
+    add_network,
+    add_overwrite,
+    positive_int,
+    print_json,
+)
 from cifar_jax.console import printable
 from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import csv_text
@@ -57,8 +64,29 @@ def run_predict(args: argparse.Namespace) -> None:
         raise CifarJaxError(f"{files} could not be read; the rows marked '{UNREADABLE}' say why")
 
 
+def embed_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add_network(parser)
+    parser.add_argument("paths", metavar="PATH", nargs="+", help="pictures, folders or archives")
+    parser.add_argument(
+        "--output",
+        required=True,
+        metavar="FILE.npz",
+        help="the file to write, which holds the arrays `paths` and `features`",
+    )
+    add_overwrite(parser)
+
+
+def run_embed(args: argparse.Namespace) -> None:
+    from cifar_jax.commands.embed import embed
+
+    path, (count, width) = embed(args.run, args.paths, args.output, args.overwrite, args.network)
+    pictures = "1 picture" if count == 1 else f"each of {count:,} pictures"
+    print(printable(f"{path}: {width:,} features for {pictures}"))
+
+
 def _line(answer: "Answer") -> str:
-    path, prediction, problem = answer
+    path, prediction, problem, novelty = answer
     if prediction is None:
         return f"{path}  Prediction: {UNREADABLE} | Error: {problem}"
     sure = prediction.label is not None
@@ -70,18 +98,21 @@ def _line(answer: "Answer") -> str:
         f"{name} {probability:.2%}" for name, probability in prediction.top[sure:]
     ):
         parts.append(f"{'Then' if sure else 'Likeliest'}: {others}")
+    if novelty is not None:
+        parts.append(f"Novelty: {novelty:.2f}")
     return f"{path}  {' | '.join(parts)}"
 
 
 def _row(answer: "Answer") -> dict[str, Any]:
-    path, prediction, problem = answer
+    path, prediction, problem, novelty = answer
     if prediction is None:
         return {"path": path, "prediction": UNREADABLE, "confidence": None, "error": problem}
     label = UNSURE if prediction.label is None else prediction.label
     row = {"path": path, "prediction": label, "confidence": round(prediction.confidence, 6)}
     for rank, (name, probability) in enumerate(prediction.top[1:], 2):
         row |= {f"prediction_{rank}": name, f"confidence_{rank}": round(probability, 6)}
-    return row
+    row["guess"] = prediction.guess
+    return row if novelty is None else row | {"novelty": round(novelty, 6)}
 
 
 def _print_csv(rows: list[dict[str, Any]]) -> None:

@@ -2,15 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from cifar_jax.data.images.pictures import decoded_pictures
-from cifar_jax.errors import InputError
 from cifar_jax.inference.classifier import Classifier, Prediction
-from cifar_jax.runs.folder import is_run
+from cifar_jax.inference.opening import refuse_runs
 
 BATCHES_AT_ONCE = 4  # Decoding only a few at a time keeps a large folder out of memory.
 
@@ -21,6 +19,7 @@ class Answer(NamedTuple):
     path: str
     prediction: Prediction | None
     problem: str
+    novelty: float | None = None  # None unless the model has a pretrained backbone
 
 
 def predict(
@@ -30,11 +29,13 @@ def predict(
 
     Raises `InputError` if a path is a run folder, as when a shell pattern has matched two runs.
     """
-    if runs := [path for path in paths if Path(path).is_dir() and is_run(Path(path))]:
-        raise InputError(f"{runs[0]} is a run, not a folder of pictures; name only one run")
+    refuse_runs(paths)
     pictures = decoded_pictures(paths, classifier.model.image_format)
     while batch := list(itertools.islice(pictures, BATCHES_AT_ONCE * classifier.runner.batch_size)):
         images = [picture.pixels for picture in batch if picture.pixels is not None]
-        predictions = iter(classifier.predict(np.stack(images), top_k, threshold) if images else ())
+        found = iter(
+            classifier.predict_with_novelty(np.stack(images), top_k, threshold) if images else ()
+        )
         for name, pixels, problem in batch:
-            yield Answer(name, None if pixels is None else next(predictions), problem)
+            prediction, novelty = (None, None) if pixels is None else next(found)
+            yield Answer(name, prediction, problem, novelty)

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xxhash
@@ -15,6 +15,10 @@ from cifar_jax.devices.memory import kept_memory
 from cifar_jax.inference.feature_cache import FeatureCache
 from cifar_jax.inference.logit_tables import joined, release_pages
 from cifar_jax.inference.runner import BLOCK_BYTES, DeviceWeights, Runner, Weights
+from cifar_jax.inference.saved_model import SavedModel
+
+if TYPE_CHECKING:  # With a full cache, Flax is never imported.
+    from cifar_jax.models.tracing.structure import Structure
 
 VERSION = 1  # Raise it when a built-in network gives other features for the same weights.
 HEAD = "params/head/"
@@ -51,6 +55,11 @@ class Backbone:
         self.computed = 0
         self._on_devices, self._cache = DeviceWeights(self.weights), FeatureCache()
 
+    @classmethod
+    def of(cls, model: SavedModel) -> Self:
+        """The backbone of a saved model."""
+        return cls(model.network.name, model.network.args, model.weights, model.image_shape)
+
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """The float32 features of at least one uint8 image, shaped (images, features)."""
         return self._of_rows(images, np.arange(len(images)))
@@ -62,7 +71,7 @@ class Backbone:
     def compute(self, images: np.ndarray) -> np.ndarray:
         """The same as a call, but without the cache: for pictures that are seen once."""
         self.computed += len(images)
-        work = (len(images) - self._runner.batch_size) * self._flops
+        work = (len(images) - self._runner.batch_size) * self._structure.flops
         with kept_memory(worthwhile=work > KEEPING_FLOPS):
             return self._runner(self._on_devices, images)
 
@@ -100,25 +109,24 @@ class Backbone:
         return _digest([self._computation.encode(), *arrays])
 
     @functools.cached_property
-    def _module(self) -> Any:
+    def _structure(self) -> "Structure":
         from cifar_jax.inference.forward import built_in_module
-
-        return built_in_module(self.name, self.args, classes=2)
-
-    @functools.cached_property
-    def _flops(self) -> int:
         from cifar_jax.models.tracing.structure import trace
 
-        return trace(self._module, self.image_shape, classes=2).flops
+        return trace(built_in_module(self.name, self.args, classes=2), self.image_shape, classes=2)
 
     @functools.cached_property
     def _runner(self) -> Runner:
+        from cifar_jax.inference.forward import module_outputs, weights_of
+
+        shapes = weights_of(self._structure.variables)
+        # Nothing uses this head's logits, so the compiler drops it.
+        head = {p: np.zeros(w.shape, w.dtype) for p, w in shapes.items() if p.startswith(HEAD)}
+
         def features(weights: Weights, pixels: Array) -> Array:
-            from cifar_jax.inference.forward import module_features
+            return module_outputs(self._structure.module)(weights | head, pixels)[1]
 
-            return module_features(self._module, head=("head",))(weights, pixels)
-
-        return Runner(features, self.image_shape, self._flops, name=self._computation)
+        return Runner(features, self.image_shape, self._structure.flops, name=self._computation)
 
 
 def _digest(parts: Iterable[Any]) -> bytes:

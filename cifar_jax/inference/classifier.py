@@ -15,7 +15,7 @@ from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
-from cifar_jax.inference.backbone import KEEPING_FLOPS
+from cifar_jax.inference.backbone import KEEPING_FLOPS, Backbone
 from cifar_jax.inference.logit_tables import LogitTable, per_image
 from cifar_jax.inference.opening import as_folder, find_model
 from cifar_jax.inference.runner import DeviceWeights, Program, Runner, Weights
@@ -30,6 +30,11 @@ class Prediction(NamedTuple):
     label: str | None  # None for "unsure": the confidence is under the threshold
     confidence: float  # the likeliest class's probability
     top: tuple[tuple[str, float], ...]  # the likeliest classes and their probabilities
+
+    @property
+    def guess(self) -> str:
+        """The likeliest class, even where `label` is None."""
+        return self.top[0][0]
 
 
 class Classifier:
@@ -89,12 +94,58 @@ class Classifier:
         Raises:
             InputError: If an image cannot be read, or an argument is out of range.
         """
-        if top_k < 1 or not 0 <= threshold <= 1:
-            raise InputError("top_k must be at least 1, and threshold from 0 to 1")
+        _check_options(top_k, threshold)
+        return self._predictions(self.logits(images), top_k, threshold)
+
+    def features(self, images: Any) -> np.ndarray:
+        """What the head, the network's last linear layer, sees of each image.
+
+        No test-time views are used. Similar pictures have features that point the same way.
+
+        Returns:
+            A float32 array shaped (images, features).
+
+        Raises:
+            InputError: If an image cannot be read, or the network has no such layer.
+        """
+        batches = image_batches(images, self.model.image_format, 4 * self.runner.batch_size)
+        if found := [self._features(pixels) for pixels in batches]:
+            return np.concatenate(found)
+        return self._features(np.zeros((1, *self.image_shape), np.uint8))[:0]
+
+    def novelty(self, images: Any) -> np.ndarray:
+        """From 0 to 1 for each image: the share of held-out pictures that look more familiar.
+
+        Raises:
+            InputError: If an image cannot be read, or the model has no pretrained backbone.
+        """
+        if self.model.novelty is None:
+            raise InputError(
+                "this model cannot rate novelty; that takes a pretrained backbone, as in the "
+                "recipes `probe` and `finetune`, and a few different pictures of a class"
+            )
+        return self.model.novelty(self.features(images))
+
+    def predict_with_novelty(
+        self, images: Any, top_k: int = 1, threshold: float = 0.0
+    ) -> list[tuple[Prediction, float | None]]:
+        """`predict` and `novelty` in one pass. A model that cannot rate novelty gives None."""
+        if self.model.novelty is None:
+            return [(each, None) for each in self.predict(images, top_k, threshold)]
+        _check_options(top_k, threshold)
+        answers, classes = list[tuple[Prediction, float | None]](), len(self.classes)
+        for pixels in image_batches(images, self.model.image_format, 4 * self.runner.batch_size):
+            mean, plain = self._run(self._outputs_runner, pixels, self.model.views)
+            predictions = self._predictions(mean[:, :classes], top_k, threshold)
+            novelties = self.model.novelty(plain[:, classes:]).tolist()
+            answers += zip(predictions, novelties, strict=True)
+        return answers
+
+    def _predictions(self, logits: np.ndarray, top_k: int, threshold: float) -> list[Prediction]:
         answers = functools.partial(
             self.objective.answers, temperature=self.temperature, count=top_k
         )
-        ranks, probabilities = per_image(answers, self.logits(images))
+        ranks, probabilities = per_image(answers, logits)
         tops = (
             tuple(
                 (self.classes[index], probability) for index, probability in zip(*row, strict=True)
@@ -140,11 +191,37 @@ class Classifier:
         return function and functools.partial(jax.jit(function), jax.device_put(self.model.weights))
 
     def _mean_and_plain_logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        work = (len(pixels) - self.runner.batch_size) * self.model.network.flops
+        return self._run(self.runner, pixels, self.model.views)
+
+    def _features(self, pixels: np.ndarray) -> np.ndarray:
+        if self._backbone:
+            return self._backbone(pixels)
+        return self._run(self._outputs_runner, pixels, "plain")[1][:, len(self.classes) :]
+
+    def _run(self, runner: Runner, pixels: np.ndarray, views: str) -> tuple[np.ndarray, np.ndarray]:
+        work = (len(pixels) - runner.batch_size) * self.model.network.flops
         with kept_memory(worthwhile=work > KEEPING_FLOPS):
-            return mean_over_views(
-                functools.partial(self.runner, self._weights), pixels, self.model.views
-            )
+            return mean_over_views(functools.partial(runner, self._weights), pixels, views)
+
+    @functools.cached_property
+    def _backbone(self) -> Backbone | None:
+        """A frozen backbone's features are cached, and training has computed many of them."""
+        return Backbone.of(self.model) if self.model.frozen_backbone else None
+
+    @functools.cached_property
+    def _outputs_runner(self) -> Runner:
+        """It gives each image's logits and then its features, in one row."""
+
+        def outputs(weights: Weights, pixels: jax.Array) -> jax.Array:
+            from cifar_jax.inference.forward import module_outputs
+            from cifar_jax.inference.stablehlo import deserialize_outputs
+
+            is_own = bool(self.model.stablehlo)
+            both = deserialize_outputs(self.model) if is_own else module_outputs(self._module())
+            return jax.numpy.concatenate(both(weights, pixels), axis=1)
+
+        name = "logits and features", self.model.computation
+        return Runner(outputs, self.image_shape, self.model.network.flops, name)
 
     @functools.cached_property
     def _program(self) -> Program:
@@ -152,11 +229,19 @@ class Classifier:
             from cifar_jax.inference.stablehlo import deserialize
 
             return deserialize(self.model.stablehlo)
-        from cifar_jax.inference.forward import built_in_module, module_program
+        from cifar_jax.inference.forward import module_program
 
-        network = self.model.network
-        module = built_in_module(network.name, network.args, len(self.classes))
-        return module_program(module, network.has_feature_map)
+        return module_program(self._module(), self.model.network.has_feature_map)
+
+    def _module(self) -> Any:
+        from cifar_jax.inference.forward import built_in_module
+
+        return built_in_module(self.model.network.name, self.model.network.args, len(self.classes))
+
+
+def _check_options(top_k: int, threshold: float) -> None:
+    if top_k < 1 or not 0 <= threshold <= 1:
+        raise InputError("top_k must be at least 1, and threshold from 0 to 1")
 
 
 def load(run: Run | str | os.PathLike[str], network: str | type | None = None) -> Classifier:

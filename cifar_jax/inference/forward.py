@@ -15,6 +15,10 @@ from cifar_jax.errors import InputError
 from cifar_jax.inference.runner import Program, Weights
 from cifar_jax.models import calling
 from cifar_jax.models.building import BUILT_IN, model_factory
+from cifar_jax.models.layers import Dense
+
+LINEAR = nn.Dense, Dense
+NEEDS_A_HEAD = "they are the input of a last `nn.Dense`, which has one output for each class"
 
 
 def weights_of(variables: calling.Variables, statistics: dict[str, Any] | None = None) -> Weights:
@@ -43,29 +47,30 @@ def built_in_module(name: str, args: Mapping[str, Any], classes: int) -> nn.Modu
     return model_factory(name, args, dropout=0.0)(classes)
 
 
-def module_features(module: nn.Module, head: tuple[str, ...]) -> Callable[[Weights, Array], Array]:
-    """The forward pass as far as the input of the linear layer whose path is `head`.
+def module_outputs(module: nn.Module) -> Callable[[Weights, Array], tuple[Array, Array]]:
+    """The forward pass that gives both the logits and the features, which are the head's input.
 
-    That layer is not called, so its weights need not be there.
+    The head is the last linear layer whose output has the shape of the logits. If the network has
+    none, tracing the function raises InputError.
     """
-    logits = module_program(module, has_feature_map=False).logits
+    forward = module_program(module, has_feature_map=False).logits
 
-    def features(weights: Weights, pixels: Array) -> Array:
-        inputs: list[Array] = []
+    def logits_and_features(weights: Weights, pixels: Array) -> tuple[Array, Array]:
+        inputs: dict[tuple[int, ...], Array] = {}  # by the shape of the layer's output
 
         def tap(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            if context.method_name != "__call__" or context.module.path != head:
-                return call(*args, **kwargs)
-            inputs.extend([*args, *kwargs.values()][:1])
-            return jnp.zeros((*inputs[-1].shape[:-1], context.module.features), inputs[-1].dtype)
+            output = call(*args, **kwargs)
+            if context.method_name == "__call__" and isinstance(context.module, LINEAR):
+                inputs[output.shape] = [*args, *kwargs.values()][0]
+            return output
 
         with nn.intercept_methods(tap):
-            logits(weights, pixels)
-        if not inputs:
-            raise InputError(f"{type(module).__name__} has no layer named {'/'.join(head)}")
-        return inputs[-1].astype(jnp.float32)
+            logits = forward(weights, pixels)
+        if logits.shape not in inputs:
+            raise InputError(f"{type(module).__name__} has no features: {NEEDS_A_HEAD}")
+        return logits, inputs[logits.shape].astype(jnp.float32)
 
-    return features
+    return logits_and_features
 
 
 def module_program(module: nn.Module, has_feature_map: bool) -> Program:

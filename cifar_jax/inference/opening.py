@@ -2,6 +2,7 @@
 
 import shlex
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from cifar_jax.console import notice
 from cifar_jax.errors import InputError
 from cifar_jax.inference import exchange
 from cifar_jax.inference.saved_model import DamagedModel, SavedModel
-from cifar_jax.runs.folder import Run
+from cifar_jax.runs.folder import Run, is_run
 
 if TYPE_CHECKING:  # `predict` needs none of the code that finds copies, and does not wait for it.
     from cifar_jax.data.splits.seen import TrainedOn
@@ -57,6 +58,12 @@ def as_folder(path: Path) -> Path:
     folder = unpacked(path)
     tops = [top for top in folder.iterdir() if not top.name.startswith(".")]
     return tops[0] if len(tops) == 1 and tops[0].is_dir() else folder  # zipped again by hand
+
+
+def refuse_runs(pictures: Sequence[str]) -> None:
+    """Raise `InputError` if a path is a run, as when a shell pattern has matched two runs."""
+    if runs := [path for path in pictures if Path(path).is_dir() and is_run(Path(path))]:
+        raise InputError(f"{runs[0]} is a run, not a folder of pictures; name only one run")
 
 
 def trained_on_of(model: SavedModel, folder: Path) -> "TrainedOn":

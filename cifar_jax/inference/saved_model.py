@@ -16,9 +16,11 @@ from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.data.images.depth import ValueRange
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json, write_bytes, write_json, writing
+from cifar_jax.inference.novelty import Novelty
 from cifar_jax.runs.folder import FORMAT_VERSION, check_format
 
 WEIGHTS, TRAINED_ON, SKETCHES = "weights.safetensors", "trained_on.npy", "sketches.npy"
+NOVELTY = "novelty.safetensors"
 VIEW_NAMES = ("plain", "flip", "six")  # the kinds of test-time augmentation
 WEIGHTS_NAMES = re.compile(r"weights(-epoch-\d+)?\.safetensors")
 
@@ -69,6 +71,9 @@ class SavedModel:
     value_range: ValueRange = None
     # By which it recognises copies of the images that it has seen; see data/splits/sketches.py.
     sketches: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.uint64))
+    novelty: Novelty | None = None  # Only a model with a pretrained backbone has it.
+    # Whether all but the head is as others published it, and so has learnt none of the labels.
+    frozen_backbone: bool = False
 
     @property
     def image_format(self) -> ImageFormat:
@@ -110,10 +115,13 @@ class SavedModel:
             TRAINED_ON: _as_npy(self.trained_on),
         }
         files[SKETCHES] = _as_npy(self.sketches)
+        if self.novelty:
+            files[NOVELTY] = safetensors.numpy.save(asdict(self.novelty))
         files |= {f"{name}.stablehlo": content for name, content in self.stablehlo.items()}
         for name, content in files.items():
             write_bytes(folder / name, content)
         described = self.description | {"network": asdict(self.network)}
+        described |= {"frozen_backbone": True} if self.frozen_backbone else {}
         digests = {name: _digest(content) for name, content in files.items()}
         write_json(
             folder / "model.json",
@@ -148,6 +156,9 @@ class SavedModel:
             sketches = np.zeros((0, 0), np.uint64)  # Format 1 has none.
             if SKETCHES in files:
                 sketches = np.load(io.BytesIO(files.pop(SKETCHES)), allow_pickle=False)
+            novelty = None
+            if NOVELTY in files:
+                novelty = Novelty(**safetensors.numpy.load(files.pop(NOVELTY)))
             return cls(
                 tuple(described["classes"]),
                 (height, width, channels),
@@ -161,6 +172,8 @@ class SavedModel:
                 Unfinished(**described["unfinished"]) if "unfinished" in described else None,
                 tuple(described["value_range"]) if "value_range" in described else None,
                 sketches,
+                novelty=novelty,
+                frozen_backbone=described.get("frozen_backbone", False),
             )
         except (KeyError, TypeError, AttributeError, OSError) as error:
             raise DamagedModel(f"{folder} is not a whole model ({error!r})") from error

@@ -4,10 +4,12 @@ StableHLO is the portable program that JAX hands to its compiler. Should a later
 read it, `with_network` makes it anew from code that the user names.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import export
@@ -18,12 +20,19 @@ from jax.interpreters import mlir
 from cifar_jax.console import notice
 from cifar_jax.devices.compiling import jax_option
 from cifar_jax.errors import InputError
-from cifar_jax.inference.forward import first_misfit, module_program, weights_of
+from cifar_jax.inference.forward import (
+    NEEDS_A_HEAD,
+    first_misfit,
+    module_outputs,
+    module_program,
+    weights_of,
+)
 from cifar_jax.inference.runner import Program, Weights
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.models.building import model_factory
 from cifar_jax.models.tracing.structure import trace
 
+OUTPUTS = "logits_and_features"
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 # JAX writes a StableHLO version that is four weeks old, which an older JAX cannot read. This is the
 # version that JAX 0.10.2, the oldest that we support, writes.
@@ -71,8 +80,16 @@ def deserialize_function(content: bytes) -> Callable[..., Any]:
     return exported.call
 
 
-def serialize(program: Program, weights: Weights, image_shape: tuple[int, ...]) -> dict[str, bytes]:
-    """Each function of the program, for any batch size. Only the weights' shapes matter."""
+def serialize(
+    program: Program,
+    weights: Weights,
+    image_shape: tuple[int, ...],
+    module: nn.Module | None = None,
+) -> dict[str, bytes]:
+    """Each function of the program, for any batch size. Only the weights' shapes matter.
+
+    Given the program's `module`, a function for its features is added, if it has any.
+    """
     (batch,) = export.symbolic_shape("batch")
     shapes = {path: jax.ShapeDtypeStruct(w.shape, w.dtype) for path, w in weights.items()}
     pixels = jax.ShapeDtypeStruct((batch, *image_shape), jnp.float32)
@@ -93,18 +110,34 @@ def serialize(program: Program, weights: Weights, image_shape: tuple[int, ...]) 
             notice(
                 "this network's feature maps are out of reach, so `explain` will have no Grad-CAM"
             )
+    if module is not None:
+        with contextlib.suppress(Exception):  # `Classifier.features` says why there are none.
+            functions[OUTPUTS] = serialize_function(module_outputs(module), shapes, pixels)
     return functions
 
 
+def deserialize_outputs(model: SavedModel) -> Callable[[Weights, jax.Array], Any]:
+    """What `module_outputs` gave for the network. Raises InputError if that was not stored."""
+    if OUTPUTS not in model.stablehlo:
+        raise InputError(
+            f"this {model.network.name} was stored without features: {NEEDS_A_HEAD}, and is not "
+            "inside nn.remat, nn.scan or the like. If it has such a layer, an earlier version "
+            "stored it: name the network again, as in --network=RUN/source/net.py:Net or "
+            "load(run, network=Net)"
+        )
+    return _loaded(model.stablehlo[OUTPUTS])
+
+
 def deserialize(functions: dict[str, bytes]) -> Program:
-    def loaded(name: str) -> Callable[..., Any]:
-        def call(weights: Weights, pixels: jax.Array, *more: Any) -> Any:
-            return deserialize_function(functions[name])(weights, pixels.astype(jnp.float32), *more)
+    maps = functions.get("feature_gradients")
+    return Program(_loaded(functions["logits"]), _loaded(maps) if maps else None)
 
-        return call
 
-    has_maps = "feature_gradients" in functions
-    return Program(loaded("logits"), loaded("feature_gradients") if has_maps else None)
+def _loaded(content: bytes) -> Callable[..., Any]:
+    def call(weights: Weights, pixels: jax.Array, *more: Any) -> Any:
+        return deserialize_function(content)(weights, pixels.astype(jnp.float32), *more)
+
+    return call
 
 
 def named_program(
@@ -116,6 +149,10 @@ def named_program(
     from a stored file. `args` are the network's arguments; by default, those that the model holds.
     Raises InputError if the network cannot be loaded, or if the weights are not its own.
     """
+    return module_program(_named_module(model, name, args), model.network.has_feature_map)
+
+
+def _named_module(model: SavedModel, name: str | type, args: Mapping[str, Any] | None) -> nn.Module:
     stored, classes = model.network, len(model.classes)
     module = model_factory(name, stored.args if args is None else args, stored.dropout)(classes)
     wanted = weights_of(trace(module, model.image_shape, classes).variables)
@@ -124,13 +161,14 @@ def named_program(
             f"the model's weights do not fit {type(module).__name__}: {misfit}; name the network "
             f"that was trained, {stored.name}, with the same arguments"
         )
-    return module_program(module, stored.has_feature_map)
+    return module
 
 
 def with_network(
     model: SavedModel, name: str | type, args: Mapping[str, Any] | None = None
 ) -> SavedModel:
     """The model, with its stored program made anew from `named_program`. No file is changed."""
-    program = named_program(model, name, args)
-    functions = serialize(program, model.weights, model.image_shape)
+    module = _named_module(model, name, args)
+    program = module_program(module, model.network.has_feature_map)
+    functions = serialize(program, model.weights, model.image_shape, module)
     return dataclasses.replace(model, stablehlo=functions)

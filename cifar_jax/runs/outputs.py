@@ -36,8 +36,8 @@ class Output:
             numbered = (default.with_stem(f"{default.stem}-{n}") for n in itertools.count(2))
             names = itertools.chain([default], numbered)
             path = default if overwrite else next(filter(_is_free, names))
-        elif (path := Path(given).expanduser()).suffix.lower() != default.suffix:
-            raise InputError(f"--output is '{given}'; give a name that ends in {default.suffix}")
+        else:
+            path = with_suffix(given, default.suffix)
         output = cls(path, overwrite, is_default=given is None)
         output._check()
         return output
@@ -50,6 +50,13 @@ class Output:
 
     def _check(self) -> None:
         require_room([self.path], self.overwrite or (self.is_default and _is_free(self.path)))
+
+
+def with_suffix(given: str | os.PathLike[str], suffix: str) -> Path:
+    """The path that `--output` names. Raises `InputError` unless it has this suffix."""
+    if (path := Path(given).expanduser()).suffix.lower() != suffix:
+        raise InputError(f"--output is '{given}'; give a name that ends in {suffix}")
+    return path
 
 
 def require_room(targets: Sequence[Path], overwrite: bool) -> None:

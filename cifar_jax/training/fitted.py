@@ -55,7 +55,9 @@ def describe_model(setup: Setup, weights: Weights, cache: TrialCache) -> SavedMo
     if name is None:  # A user's network is stored as a program, so that opening it runs no Python.
         programs = cache.stablehlo.get(
             (network, weights["preprocessing/mean"].shape),
-            lambda: stablehlo.serialize(network.program, weights, dataset.image_shape),
+            lambda: stablehlo.serialize(
+                network.program, weights, dataset.image_shape, network.module
+            ),
         )
     description = NetworkDescription(
         name or type(network.module).__name__,

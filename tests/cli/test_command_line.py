@@ -166,11 +166,14 @@ def test_predict_in_each_format(tiny_run, blobs, tmp_path, capsys, monkeypatch):
     assert output("--threshold=1").count("Prediction: unsure") == 2
     rows = list(csv.reader(io.StringIO(output("--format=csv"))))
     assert rows[:2] == [
-        ["path", "prediction", "confidence"],
-        ["'=cat.png", expected[0].label, f"{expected[0].confidence:.6f}"],
+        ["path", "prediction", "confidence", "guess"],
+        ["'=cat.png", expected[0].label, f"{expected[0].confidence:.6f}", expected[0].label],
     ]
     first = json.loads(output("--format=json", "--top-k=2"))[0]
     assert first["path"] == "=cat.png" and first["confidence"] >= first["confidence_2"]
+    unsure = json.loads(output("--format=json", "--threshold=1"))[0]
+    assert (unsure["prediction"], unsure["guess"]) == ("unsure", expected[0].label)
+    assert "novelty" not in unsure  # That takes a pretrained backbone.
 
 
 def test_evaluate_and_summary_print_tables(tiny_run, capsys):

@@ -4,10 +4,15 @@ import multiprocessing
 import sqlite3
 from contextlib import closing
 
+import flax.linen as nn
 import numpy as np
 import pytest
+from PIL import Image
 from saved_models import noise, saved_model
 
+import cifar_jax
+from cifar_jax.cli import main
+from cifar_jax.errors import InputError
 from cifar_jax.inference.backbone import Backbone
 from cifar_jax.inference.classifier import Classifier
 from cifar_jax.inference.feature_cache import FeatureCache
@@ -112,3 +117,52 @@ def test_processes_share_the_cache(cache):
     assert len(cache.read(list(vectors(0, 400)))) == 310
     with closing(sqlite3.connect(cache.path)) as database:
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+
+
+class Hidden(nn.Module):
+    """Its hidden layer has as many outputs as there are classes, and something follows its head."""
+
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.tanh(nn.Dense(self.num_classes, name="hidden")(x.mean(axis=(1, 2))))
+        return nn.log_softmax(nn.Dense(self.num_classes, name="last")(x))
+
+
+class Headless(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Conv(self.num_classes, (1, 1))(x).mean(axis=(1, 2))
+
+
+def test_a_stored_network_of_the_users_gives_its_features(tmp_path):
+    classifier, images = cifar_jax.load(saved_model(tmp_path, Hidden)), noise(SHAPE)
+    weights = classifier.model.weights
+    colours = (images.mean((1, 2)) - weights["preprocessing/mean"]) / weights["preprocessing/std"]
+    expected = np.tanh(colours @ weights["params/hidden/kernel"] + weights["params/hidden/bias"])
+    np.testing.assert_allclose(classifier.features(images), expected, atol=1e-5)
+    assert classifier.features(images[:0]).shape == (0, 3)
+
+
+def test_a_network_without_a_linear_head_says_so(tmp_path):
+    with pytest.raises(InputError, match=r"without features.*nn\.Dense"):
+        cifar_jax.load(saved_model(tmp_path, Headless)).features(noise(SHAPE))
+
+
+def test_embed_writes_the_features_of_the_readable_pictures(model, tmp_path, capsys):
+    model.save(tmp_path / "model")
+    (tmp_path / "pictures").mkdir()
+    for number, image in enumerate(images := noise(SHAPE)):
+        Image.fromarray(image).save(tmp_path / f"pictures/{number}.png")
+    (tmp_path / "pictures/3b.png").write_bytes(b"broken")
+    words = ["embed", *(str(tmp_path / name) for name in ("model", "pictures"))]
+    assert main([*words, f"--output={tmp_path}/out.npz"]) == 0
+    assert "skipped" in capsys.readouterr().err
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved["paths"].tolist() == [f"{tmp_path}/pictures/{n}.png" for n in range(7)]
+        np.testing.assert_allclose(saved["features"], backbone(model)(images), atol=1e-5)
+    for output in ("out.npz", "out.csv", "model/out.npz"):
+        assert main([*words, f"--output={tmp_path / output}"]) == 2

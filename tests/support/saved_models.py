@@ -27,7 +27,7 @@ def saved_model(folder, name, args=None, shape=(6, 6, 3), views="plain", tempera
     network = NetworkDescription(
         name.__name__ if own else name, args or {}, 0.0, structure.flops, False
     )
-    code = stablehlo.serialize(module_program(module, False), weights, shape) if own else {}
+    code = stablehlo.serialize(module_program(module, False), weights, shape, module) if own else {}
     seen = np.zeros(1, np.uint64)
     SavedModel(CLASSES, shape, "crop", network, views, temperature, weights, seen, code).save(
         folder
