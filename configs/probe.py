@@ -12,12 +12,12 @@ def get_config() -> configs.ConfigDict:
     # Small pictures are enlarged, since the backbone learnt from large ones.
     config.data.min_image_size = 224
     # The first limit is for a CPU, and the second for a GPU or TPU.
-    config.data.max_image_size = (160, 224)
+    config.data.max_image_size = (128, 224)
     config.data.balance = "auto"
     # Fewer test images than this would leave the accuracy uncertain by up to 10 points either way.
     config.data.cross_validate_below = 100
     # Take the architecture from the pretrained weights.
     config.model.name = "auto"
-    config.model.init_from = "timm/resnet18.a1_in1k"
+    config.model.init_from = "timm/convnext_tiny.fb_in22k"
     config.train.method = "linear_probe"
     return config

@@ -21,7 +21,8 @@ LONE_CLASSES = (
 )
 NO_FOLDS = (
     "There is no cross-validated figure, and the confidence is not calibrated, because no class "
-    "has two different pictures. Copies of one picture, and the pictures of one group, count as one."
+    "has two different pictures. Copies of one picture, and the pictures of one group, count as "
+    "one."
 )
 
 

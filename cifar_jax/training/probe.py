@@ -35,11 +35,7 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
     started, config, dataset = time.perf_counter(), setup.config, setup.dataset
     train, validation = dataset.splits["train"], dataset.splits.get("validation")
     validation = validation and (validation.unseen() or validation)
-    statistics = setup.start.statistics or pixel_statistics(train, config.data.normalize)
-    body = weights_of(setup.pretrained, statistics)
-    assert setup.network.built_in_name  # `check_probe` has seen to that.
-    backbone = Backbone(setup.network.built_in_name, config.model.args, body, dataset.image_shape)
-
+    backbone = backbone_of(setup)
     features = backbone.of_split(train)
     held_out = (backbone.of_split(validation), validation.labels) if validation else None
     total = len(train) + len(validation or ())
@@ -62,7 +58,7 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
     elif out_of_fold := _cross_validate(setup, features, penalty):
         temperature = out_of_fold.temperature
 
-    weights = body | {f"{HEAD}kernel": head.kernel, f"{HEAD}bias": head.bias}
+    weights = backbone.weights | {f"{HEAD}kernel": head.kernel, f"{HEAD}bias": head.bias}
     model = replace(describe_model(setup, weights, cache), temperature=temperature)
     epoch = Epoch(
         *_loss_and_accuracy(_logits(head, features), train.labels),
@@ -85,6 +81,16 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
         head_penalty=head.penalty,
         out_of_fold=out_of_fold,
     )
+
+
+def backbone_of(setup: Setup) -> Backbone:
+    """The starting weights without their head, for the run's pictures."""
+    config, dataset, name = setup.config, setup.dataset, setup.network.built_in_name
+    assert name  # `Network.check_linear_head` has seen to that.
+    train = dataset.splits["train"]
+    statistics = setup.start.statistics or pixel_statistics(train, config.data.normalize)
+    weights = weights_of(setup.pretrained, statistics)
+    return Backbone(name, config.model.args, weights, dataset.image_shape)
 
 
 def _cross_validate(setup: Setup, features: np.ndarray, penalty: float | None) -> OutOfFold | None:
