@@ -1,6 +1,6 @@
 """Train a narrow `fast` on your own pictures, starting from random weights.
 
-The values that are `auto` are chosen from your data. For photographs, `finetune` is more accurate.
+The values that are `auto` are chosen from your data. For photographs, `probe` is more accurate.
 """
 
 from cifar_jax import config as configs

@@ -15,6 +15,7 @@ from cifar_jax.training.fitted import Fitted
 from cifar_jax.training.setup import Setup
 
 SAMPLE = 1000  # images that show how well the training split is fitted
+LATENCY_SECONDS = 0.15
 LONE_CLASSES = (
     "Cross-validation cannot measure a class that has only one picture, or one group of related "
     "pictures, and counts its pictures as mistakes. Add pictures of {}, taken apart from those."
@@ -78,9 +79,10 @@ def assess(setup: Setup, fitted: Fitted, run: Run, started: float) -> None:
 
 
 def _latency_ms(classifier: Classifier, image: np.ndarray) -> float:
-    """The median for one image on its own, with all its views."""
-    times = []
-    for _ in range(7):
+    """The median for one image on its own, with all its views. A slow network gets fewer tries."""
+    classifier.logits(image)  # The first call compiles.
+    times: list[float] = []
+    while len(times) < 7 and sum(times) < LATENCY_SECONDS:
         started = time.perf_counter()
         classifier.logits(image)
         times.append(time.perf_counter() - started)

@@ -49,6 +49,13 @@ class Network:
         )
 
     @property
+    def has_linear_head(self) -> bool:
+        """Whether it is built in, and its logits come straight from a dense layer named `head`."""
+        head = self.structure.variables["params"].get("head", {})
+        is_convex = isinstance(self.module, ConvexOrTwin)  # Its head may have no negative weight.
+        return bool(self.built_in_name) and not is_convex and head.keys() == {"kernel", "bias"}
+
+    @property
     def program(self) -> Program:
         """The network's forward pass, as pure functions of its weights and of pixels."""
         return module_program(
@@ -89,6 +96,8 @@ class Network:
         They are found by tracing the network with other numbers of classes, and comparing shapes.
         """
         ours, paths = weights_of(self.structure.variables), set[str]()
+        if self.has_linear_head:  # That saves the traces, which take seconds for a large network.
+            return {"params/head/kernel", "params/head/bias"}
         for count in other_counts:
             with suppress(Exception):  # the network may allow just one count
                 theirs = weights_of(trace(self.factory(count), self.image_shape, count).variables)
@@ -105,10 +114,8 @@ class Network:
         return {p for p in fitting for name in last if p.startswith(f"params/{name}/")} or fitting
 
     def check_linear_head(self) -> None:
-        """Raise InputError unless the logits come straight from a dense layer named `head`."""
-        head = self.structure.variables["params"].get("head", {})
-        is_convex = isinstance(self.module, ConvexOrTwin)  # Its head may have no negative weight.
-        if not self.built_in_name or is_convex or head.keys() != {"kernel", "bias"}:
+        """Raise InputError unless a linear probe can be fitted to this network."""
+        if not self.has_linear_head:
             raise InputError(
                 f"a linear probe needs a built-in network that ends in a plain dense layer, which "
                 f"{type(self.module).__name__} is not; use --config=finetune, whose "
