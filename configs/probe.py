@@ -14,6 +14,8 @@ def get_config() -> configs.ConfigDict:
     # The first limit is for a CPU, and the second for a GPU or TPU.
     config.data.max_image_size = (128, 224)
     config.data.balance = "auto"
+    # The features are computed anyway, and they can tell two views of one subject.
+    config.data.group_by_features = True
     # Fewer test images than this would leave the accuracy uncertain by up to 10 points either way.
     config.data.cross_validate_below = 100
     # Take the architecture from the pretrained weights.

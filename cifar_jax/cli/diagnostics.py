@@ -134,14 +134,15 @@ def audit_arguments(parser: argparse.ArgumentParser) -> None:
         "--folds",
         type=positive_int,
         metavar="N",
-        help="cut the training split into N folds, and judge each by a proxy model that is trained "
-        "on the others (default: 2)",
+        help="cut the training split into N folds, and judge each by a model that is trained on "
+        "the others (default: 10 with a pretrained backbone, else 2)",
     )
     parser.add_argument(
         "--stand-in",
         dest="proxy_model",
         metavar="NAME|FILE",
-        help="the recipe of the proxy models (default: a narrow version of `fast`)",
+        help="the recipe of those models (default: a linear head on the run's pretrained backbone, "
+        "or without one a narrow version of `fast`)",
     )
     add_format(parser, "csv")
 

@@ -7,20 +7,25 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from cifar_jax import objective
-from cifar_jax.analysis.label_errors import doubt
+from cifar_jax.analysis.label_errors import doubt, judged_by_heads
 from cifar_jax.commands.report import add_to_report
-from cifar_jax.config import get_config
+from cifar_jax.config import ConfigDict, get_config
 from cifar_jax.console import notice
 from cifar_jax.data.dataset import Dataset, Split
-from cifar_jax.errors import InputError
+from cifar_jax.errors import CifarJaxError, InputError
 from cifar_jax.evaluation.held_out import find_split
 from cifar_jax.experiments.cross_validation import cross_validated
+from cifar_jax.inference.backbone import Backbone
 from cifar_jax.inference.classifier import Classifier, load
+from cifar_jax.inference.forward import variables_of
+from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.reports.evidence import GALLERY, thumbnails_of
 from cifar_jax.reports.findings import Finding
 from cifar_jax.runs.folder import Run
+from cifar_jax.training.starting_point import StartingPoint
 
-FOLDS = 2
+FOLDS = 2  # Each costs a proxy model's training.
+HEAD_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -43,22 +48,30 @@ def audit(
 ) -> list[JudgedLabel]:
     """Rank a split's labels, and add the most doubtful to the run's report.
 
-    A model may have memorised its training labels, so it cannot judge them. They are judged by
-    proxy models in cross-validation. The other splits are judged by the run's own model.
+    A model may have memorised its training labels, so it cannot judge them. They are judged in
+    cross-validation: by linear heads on the run's pretrained backbone, as it was before training,
+    or else by small proxy models. The other splits are judged by the run's own model.
 
     Args:
         run: The run's folder.
         split: `train`, `validation` or `test`.
-        folds: The number of cross-validation folds for the training split; 2 by default.
-        proxy_model: The recipe or config file of the proxy models.
+        folds: The number of cross-validation folds for the training split. By default it is 10
+            with a backbone, and 2 with proxy models.
+        proxy_model: The recipe or config file of the proxy models, which then replace the heads.
         data: A data source to use in place of the run's own.
         network: The code of the user's own network, if it is needed to load the model.
 
     Returns:
-        A row for each image, the most doubtful first.
+        A row for each image, the most doubtful first. It has the fields `id`, `label`,
+        `suggestion` (the likeliest class) and `score` (above 0.5 if that is not the label).
 
     Raises:
         InputError: If the run or its data cannot be read, or an option does not suit the split.
+
+    Example:
+        >>> rows = cifar_jax.audit("runs/digits", "validation")
+        >>> len(rows), rows[0].score > rows[-1].score
+        (180, True)
     """
     if split != "train" and (folds or proxy_model):
         raise InputError(
@@ -72,8 +85,7 @@ def audit(
     classifier = load(folder, network)
     _, images = find_split(folder, classifier.model, split, data)
     if split == "train":
-        dataset = Dataset(classifier.classes, {"train": images}, classifier.resize)
-        probabilities = cross_validated(dataset, folds or FOLDS, config)
+        probabilities = _cross_validated(folder, classifier.model, images, folds, config)
     else:
         images, probabilities = _judged_by_own_model(classifier, images, split)
 
@@ -105,6 +117,35 @@ def ranked(
         )
         for index in order
     ]
+
+
+def _cross_validated(
+    run: Run, model: SavedModel, train: Split, folds: int | None, proxy: ConfigDict | None
+) -> np.ndarray:
+    if proxy is None and (backbone := _unbiased_backbone(run, model, train)):
+        notice(f"judging {len(train):,} labels with linear heads on the pretrained backbone")
+        features = backbone.of_split(train)
+        return judged_by_heads(features, train, len(model.classes), folds or HEAD_FOLDS)
+    dataset = Dataset(model.classes, {"train": train}, model.resize)
+    return cross_validated(dataset, folds or FOLDS, proxy)
+
+
+def _unbiased_backbone(run: Run, model: SavedModel, train: Split) -> Backbone | None:
+    """The run's pretrained backbone as it was before it met these labels, if that can be had."""
+    if model.frozen_backbone:
+        return Backbone.of(model)
+    config = get_config(run.config)
+    if model.stablehlo or not config.model.init_from:
+        return None
+    try:
+        start = StartingPoint.of(config.model.init_from)
+    except CifarJaxError as error:
+        notice(f"the run's starting weights are out of reach, so proxy models judge: {error}")
+        return None
+    is_backbone = start.is_pretrained or config.train.method == "linear_probe"
+    if not is_backbone or start.has_learnt(train):
+        return None
+    return start.backbone(model.image_shape, variables_of(model.weights)["preprocessing"])
 
 
 def _judged_by_own_model(

@@ -116,6 +116,8 @@ def _plan_trials(configs: Sequence[ConfigDict], cache: TrialCache) -> list[Trial
             raise InputError(
                 "these trials would be scored on different validation images, so they cannot be "
                 "ranked; keep the data and its splits the same, or use --folds"
+                + "; groups can differ by backbone, unless data.group_by_features=false"
+                * config.data.group_by_features
             )
         trial = Trial(config, setup.identity)
         if (first := trials.setdefault(trial.identity.digest, trial)) is not trial:

@@ -111,6 +111,12 @@ class DataConfig(Section):
         "subfolders and copies; `copies` uses copies alone; `none` uses only equal pixels. Or give "
         "a regular expression whose first group, found in a picture's path, names its group.",
     )
+    group_by_features: bool = key(
+        False,
+        FLAG,
+        "With `data.group_by=auto`, also keep together the pictures whose features, in the "
+        "backbone of `model.init_from`, are far more alike than is usual in their class.",
+    )
     label_pattern: str | None = key(
         None,
         optional(TEXT),

@@ -1,7 +1,7 @@
 """From a source to a data set: decode the pictures, find their groups, and cut the splits."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,15 @@ from cifar_jax.data.sources.source import UNSPLIT, Source, some
 from cifar_jax.data.splits import cuts
 from cifar_jax.data.splits.evidence import sizes_of
 from cifar_jax.data.splits.groups import Grouping, check_named_groups, find_groups, gather_evidence
+from cifar_jax.data.splits.look_alikes import with_look_alikes
 from cifar_jax.data.splits.overlaps import overlaps
 from cifar_jax.data.splits.seen import NOTABLE_SHARE, TrainedOn, mark_seen_quietly
 from cifar_jax.errors import InputError
 
 CLASSES_NAMED = 20
 FAR_OFF = 10  # images; a cut that misses its size by fewer, or by less than half, is near enough
+
+Features = Callable[[Split], np.ndarray]  # a backbone's, with a row for each picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,17 +43,24 @@ class Pictures:
     skipped: list[dict[str, str]]
 
 
-def load_dataset(data: DataConfig, accelerator: bool = False, *, strict: bool = True) -> Dataset:
+def load_dataset(
+    data: DataConfig,
+    accelerator: bool = False,
+    *,
+    strict: bool = True,
+    features: Features | None = None,
+) -> Dataset:
     """The splits to train on, as the config's `data` group describes them.
 
     Photos get a larger size on an `accelerator`. Unless `strict`, any number of files may be
-    unreadable. Raises `InputError` for a source that cannot be read in exactly one way.
+    unreadable. `features` serves `data.group_by_features`. Raises `InputError` for a source that
+    cannot be read in exactly one way.
     """
     source = open_source(data)
     if next(iter(source.parts)) not in ("train", UNSPLIT):
         raise InputError(f"{data.source} has no training split, only {' and '.join(source.parts)}")
     image_format = choose_format(source, data, accelerator)
-    return cut_dataset(pictures_of(source, data, image_format, None, strict), data)
+    return cut_dataset(pictures_of(source, data, image_format, None, strict), data, features)
 
 
 def load_for_model(data: DataConfig, classes: Sequence[str], image_format: ImageFormat) -> Pictures:
@@ -61,12 +71,16 @@ def load_for_model(data: DataConfig, classes: Sequence[str], image_format: Image
     return pictures_of(open_source(reading), data, image_format, tuple(classes), strict=True)
 
 
-def cut_dataset(pictures: Pictures, data: DataConfig) -> Dataset:
+def cut_dataset(pictures: Pictures, data: DataConfig, features: Features | None = None) -> Dataset:
     """Add the splits that the source does not bring, and mark what training will have seen."""
     (main, whole), *others = pictures.parts.items()
     assert whole.evidence is not None
     check_named_groups(pictures.decoded[main], whole.evidence, data)
     grouping = find_groups(whole.evidence, whole.labels)
+    # A benchmark set's splits stand, and `train_limit` is there to spare the work on the rest.
+    may_look = data.group_by == "auto" and not (pictures.source.published or data.train_limit)
+    if features and data.group_by_features and may_look:
+        grouping = with_look_alikes(grouping, whole.labels, features(whole))
     whole = dataclasses.replace(whole, groups=grouping.groups, evidence=grouping.evidence)
     data = _without_small_splits(data, grouping, has_validation="validation" in pictures.parts)
     splits = cut_splits(whole, dict(others), data, has_no_splits=main == UNSPLIT)

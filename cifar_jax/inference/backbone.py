@@ -9,9 +9,10 @@ import numpy as np
 import xxhash
 from jax import Array
 
-from cifar_jax.console import progress
+from cifar_jax.console import notice, progress
 from cifar_jax.data.dataset import Split
 from cifar_jax.devices.memory import kept_memory
+from cifar_jax.errors import InputError
 from cifar_jax.inference.feature_cache import FeatureCache
 from cifar_jax.inference.logit_tables import joined, release_pages
 from cifar_jax.inference.runner import BLOCK_BYTES, DeviceWeights, Runner, Weights
@@ -62,30 +63,34 @@ class Backbone:
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """The float32 features of at least one uint8 image, shaped (images, features)."""
-        return self._of_rows(images, np.arange(len(images)))
+        return joined(self._blocks(images, np.arange(len(images)), cached=True), len(images))
 
-    def of_split(self, split: Split) -> np.ndarray:
-        """The same for a split. A large result is read-only, and lies in a temporary file."""
-        return self._of_rows(split.store, split.rows)
+    def of_split(self, split: Split, cached: bool = True) -> np.ndarray:
+        """The same for a split. A large result is read-only, and lies in a temporary file.
 
-    def compute(self, images: np.ndarray) -> np.ndarray:
-        """The same as a call, but without the cache: for pictures that are seen once."""
-        self.computed += len(images)
-        work = (len(images) - self._runner.batch_size) * self._structure.flops
-        with kept_memory(worthwhile=work > KEEPING_FLOPS):
-            return self._runner(self._on_devices, images)
+        Turn `cached` off for weights that will not be met again.
+        """
+        return joined(self._blocks(split.store, split.rows, cached), len(split))
 
-    def _of_rows(self, store: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return joined(self._blocks(store, rows), len(rows))
+    def announce(self, total: int) -> None:
+        """Say how many of the `total` pictures that it was given were not in the cache."""
+        notice(f"features: {self.computed:,} computed, {total - self.computed:,} reused")
 
-    def _blocks(self, store: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
+    def _blocks(self, store: np.ndarray, rows: np.ndarray, cached: bool) -> Iterator[np.ndarray]:
         size = min(max(BLOCK_BYTES // store[0].size, 1), BLOCK_IMAGES)
         with progress(total=len(rows), desc="features", unit=" images") as bar:
             for start in range(0, len(rows), size):
                 images = store[rows[start : start + size]]
                 release_pages(store)
-                yield self._cached(images)
+                yield self._cached(images) if cached else self.compute(images)
                 bar.update(len(images))
+
+    def compute(self, images: np.ndarray) -> np.ndarray:
+        """The features of a few images, from the network and never from the cache."""
+        self.computed += len(images)
+        work = (len(images) - self._runner.batch_size) * self._structure.flops
+        with kept_memory(worthwhile=work > KEEPING_FLOPS):
+            return self._runner(self._on_devices, images)
 
     def _cached(self, images: np.ndarray) -> np.ndarray:
         keys = [_digest([self._identity, np.ascontiguousarray(image)]) for image in images]
@@ -117,11 +122,13 @@ class Backbone:
 
     @functools.cached_property
     def _runner(self) -> Runner:
-        from cifar_jax.inference.forward import module_outputs, weights_of
+        from cifar_jax.inference.forward import first_misfit, module_outputs, weights_of
 
         shapes = weights_of(self._structure.variables)
         # Nothing uses this head's logits, so the compiler drops it.
         head = {p: np.zeros(w.shape, w.dtype) for p, w in shapes.items() if p.startswith(HEAD)}
+        if misfit := first_misfit(self.weights | head, shapes):
+            raise InputError(f"the weights do not fit {self.name} at this image size: {misfit}")
 
         def features(weights: Weights, pixels: Array) -> Array:
             return module_outputs(self._structure.module)(weights | head, pixels)[1]

@@ -18,6 +18,7 @@ from cifar_jax.inference.saved_model import SavedModel, Unfinished
 from cifar_jax.runs.folder import Run
 from cifar_jax.training.checkpoints import Checkpoint, Checkpoints
 from cifar_jax.training.engine import Engine
+from cifar_jax.training.familiar import with_novelty
 from cifar_jax.training.fitted import Fitted, describe_model, loss_and_hit, runner_for
 from cifar_jax.training.history import History
 from cifar_jax.training.loop import Diverged, train_loop
@@ -75,6 +76,7 @@ def fit(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
         if validation:
             logits = Classifier(model, runner).split_logits(validation)
             model = replace(model, temperature=fit_temperature(logits[0], validation.labels))
+        model = with_novelty(model, setup)
         hosts.on_leader(model).save(run.model)
     return Fitted(
         Classifier(model, runner),
@@ -106,7 +108,7 @@ def remake_model(
         weights_of(last.best, last.state.statistics),
         describe_model(setup, _weights(fresh), cache),
     )
-    replace(model, weights=weights, temperature=temperature).save(run.model)
+    with_novelty(replace(model, weights=weights, temperature=temperature), setup).save(run.model)
     notice(f"{run.model} was missing or damaged, and is made again from the checkpoints")
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from cifar_jax.analysis.calibration import fit_temperature
 from cifar_jax.analysis.linear_head import FOLDS, Head, cross_validated_logits, fit_head
-from cifar_jax.console import notice
 from cifar_jax.data.dataset import Split, pixel_statistics
 from cifar_jax.data.splits.seen import mark_seen
 from cifar_jax.devices import hosts
@@ -22,6 +21,7 @@ from cifar_jax.inference.logit_tables import joined, per_image, row_blocks
 from cifar_jax.inference.runner import Runner
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.runs.folder import Run
+from cifar_jax.training.familiar import probe_with_novelty
 from cifar_jax.training.fitted import Fitted, OutOfFold, describe_model, loss_and_hit, runner_for
 from cifar_jax.training.history import Epoch, History, write_history
 from cifar_jax.training.setup import Setup, TrialCache
@@ -38,8 +38,8 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
     backbone = backbone_of(setup)
     features = backbone.of_split(train)
     held_out = (backbone.of_split(validation), validation.labels) if validation else None
-    total = len(train) + len(validation or ())
-    notice(f"features: {backbone.computed:,} computed, {total - backbone.computed:,} reused")
+    if backbone.computed or not config.data.group_by_features:  # or else grouping has said it
+        backbone.announce(len(train) + len(validation or ()))
 
     penalty = None if config.train.head_penalty == "auto" else config.train.head_penalty
     head = fit_head(
@@ -60,6 +60,7 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
 
     weights = backbone.weights | {f"{HEAD}kernel": head.kernel, f"{HEAD}bias": head.bias}
     model = replace(describe_model(setup, weights, cache), temperature=temperature)
+    model = probe_with_novelty(model, setup, features)
     epoch = Epoch(
         *_loss_and_accuracy(_logits(head, features), train.labels),
         *(_loss_and_accuracy(validation_logits, held_out[1]) if held_out else (None, None)),

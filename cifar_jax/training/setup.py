@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
+
 from cifar_jax.config import Config, ConfigDict, DataConfig, ModelConfig
-from cifar_jax.data.dataset import Dataset
+from cifar_jax.data.dataset import Dataset, Split, pixel_statistics
 from cifar_jax.data.loading import load_dataset
 from cifar_jax.data.splits.seen import TrainedOn, mark_seen
 from cifar_jax.devices import hardware
 from cifar_jax.inference.runner import Runner
-from cifar_jax.models.building import ModelFactory, model_factory
+from cifar_jax.models.building import BUILT_IN, ModelFactory, model_factory
 from cifar_jax.models.calling import Variables
 from cifar_jax.objective import Objective
 from cifar_jax.runs.identity import Fingerprints, Identity, digest
@@ -103,7 +105,9 @@ def set_up(requested: ConfigDict, cache: TrialCache, dataset: Dataset | None = N
     factory = cache.factory.get(model, lambda: model_factory(model.name, model.args, model.dropout))
 
     def load() -> Dataset:
-        return _with_seen_marked(dataset or load_dataset(data, hardware.on_accelerator()), start)
+        features = partial(_features, start, data) if start.network_name in BUILT_IN else None
+        found = dataset or load_dataset(data, hardware.on_accelerator(), features=features)
+        return _with_seen_marked(found, start)
 
     loaded = cache.dataset.get((data, init_from, dataset), load)
     labels, shape, classes = loaded.splits["train"].labels, loaded.image_shape, len(loaded.classes)
@@ -129,6 +133,15 @@ def set_up(requested: ConfigDict, cache: TrialCache, dataset: Dataset | None = N
     )
     pretrained = start.variables_for(network, loaded.classes)
     return Setup(requested, config, loaded, network, objective, plan, start, pretrained)
+
+
+def _features(start: StartingPoint, data: DataConfig, split: Split) -> np.ndarray:
+    """The features by which groups are found. Training will find them in the cache."""
+    statistics = start.statistics or pixel_statistics(split, data.normalize)
+    backbone = start.backbone(split.store.shape[1:], statistics)
+    features = backbone.of_split(split)
+    backbone.announce(len(split))
+    return features
 
 
 def _with_seen_marked(dataset: Dataset, start: StartingPoint) -> Dataset:

@@ -3,16 +3,17 @@
 import hashlib
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from cifar_jax.console import notice
-from cifar_jax.data.dataset import IMAGENET
-from cifar_jax.data.splits.seen import TrainedOn
+from cifar_jax.data.dataset import IMAGENET, Split
+from cifar_jax.data.splits.seen import TrainedOn, mark_seen_quietly
 from cifar_jax.errors import InputError
+from cifar_jax.inference.backbone import Backbone
 from cifar_jax.inference.forward import first_misfit, variables_of, weights_of
 from cifar_jax.inference.opening import as_folder, find_model, trained_on_of
 from cifar_jax.models import pretrained
@@ -37,6 +38,8 @@ class StartingPoint:
     classes: tuple[str, ...] = ()
     trained_on: TrainedOn = field(default_factory=TrainedOn)
     origin: timm.Origin | None = None  # of weights that came with timm's config
+    is_pretrained: bool = False  # They are timm's, or descend from those.
+    is_as_published: bool = False  # They are timm's, but perhaps for the head.
 
     @classmethod
     def of(cls, name: str | None) -> Self:
@@ -71,6 +74,8 @@ class StartingPoint:
             model.image_shape,
             model.classes,
             trained_on_of(model, as_folder(path)),
+            is_pretrained=model.frozen_backbone or model.novelty is not None,
+            is_as_published=model.frozen_backbone,
         )
 
     @classmethod
@@ -85,7 +90,14 @@ class StartingPoint:
         elif not np.allclose(found.statistics, IMAGENET):
             mean, std = found.statistics.astype(np.float32)
             weights = weights | {"preprocessing/mean": mean, "preprocessing/std": std}
-        return cls(weights, found.family.name, found.args, origin=found.origin)
+        return cls(
+            weights,
+            found.family.name,
+            found.args,
+            origin=found.origin,
+            is_pretrained=True,
+            is_as_published=True,
+        )
 
     @property
     def digest(self) -> str | None:
@@ -99,6 +111,19 @@ class StartingPoint:
     def statistics(self) -> dict[str, np.ndarray] | None:
         """The `mean` and `std` that the weights expect pixels to be standardised by, if stored."""
         return variables_of(self.weights).get("preprocessing")
+
+    def backbone(self, image_shape: tuple[int, ...], statistics: dict[str, Any]) -> Backbone:
+        """These weights without their head, for pixels that are standardised by `statistics`."""
+        (height, width, channels), weights = image_shape, self.weights | weights_of({}, statistics)
+        assert self.network_name
+        return Backbone(self.network_name, self.network_args, weights, (height, width, channels))
+
+    def has_learnt(self, split: Split) -> bool:
+        """Whether the backbone has trained on any of these pictures, or on their relatives."""
+        if self.is_as_published or not len(self.trained_on.hashes):
+            return False
+        marked, _ = mark_seen_quietly(replace(split, seen=None), self.trained_on)
+        return len(marked.unseen()) < len(split)
 
     def variables_for(self, network: Network, classes: tuple[str, ...]) -> Variables:
         """Return the weights that `network` starts from. A head for other classes is left out.

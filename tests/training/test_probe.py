@@ -124,7 +124,7 @@ def test_a_split_is_cut_if_it_is_large_enough_or_was_asked_for(photos, changes, 
 def test_copies_cannot_lift_coin_toss_labels_above_chance(probe, blobs, tmp_path):
     images, labels = blobs(30, seed=30)[0], np.random.default_rng(0).integers(2, size=30)
     source = write(tmp_path / "data", images.repeat(3, axis=0), labels.repeat(3))
-    result = cifar_jax.train(probe(data__source=source), tmp_path / "run")
+    result = cifar_jax.train(probe(data__source=source, data__group_by="copies"), tmp_path / "run")
     scores = result.metrics["validation"]
     assert scores["group_count"] == 30 and scores["accuracy_ci95"][0] < 0.5
 

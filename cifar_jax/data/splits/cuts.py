@@ -60,7 +60,7 @@ def held_out(
         labels[grouped], groups[grouped], keys[grouped], share, most, must_give_one
     )
     missing = wanted - np.bincount(labels[mask], minlength=len(counts))
-    mask[alone] = _ranks(labels[alone], keys[alone]) < missing[labels[alone]]
+    mask[alone] = ranks(labels[alone], keys[alone]) < missing[labels[alone]]
     return mask
 
 
@@ -71,7 +71,7 @@ def subset(labels: np.ndarray, keys: np.ndarray, size: int) -> np.ndarray:
     for absent in np.flatnonzero((wanted == 0) & (counts > 0)):
         wanted[wanted.argmax()] -= 1
         wanted[absent] = 1
-    return _ranks(labels, keys) < wanted[labels]
+    return ranks(labels, keys) < wanted[labels]
 
 
 def folds(labels: np.ndarray, groups: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
@@ -97,12 +97,12 @@ def _shares(counts: np.ndarray, total: int) -> np.ndarray:
     return shares
 
 
-def _ranks(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def ranks(labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Each picture's place in its class, in the order of the keys."""
     order = np.lexsort((keys, labels))
-    ranks = np.empty(len(labels), np.int64)
-    ranks[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
-    return ranks
+    places = np.empty(len(labels), np.int64)
+    places[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
+    return places
 
 
 def _whole_groups(

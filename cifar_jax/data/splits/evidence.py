@@ -49,6 +49,7 @@ KINDS = {
     "other_folder": Kind("subfolders", 0.15, is_guess=True),
     "prefix": Kind("stems in the names", 0.15, is_guess=True),
     "scene": Kind("shared scenes", 0.5),
+    "features": Kind("the backbone's features", 0.35, always_trusted=2, is_guess=True),
 }
 LIKENESS = {"copy": Likeness.COPY, "similar": Likeness.SIMILAR, "scene": Likeness.SCENE}
 
