@@ -64,6 +64,8 @@ def find_split(
     is_given = wanted in parts and wanted != "train"  # Validation may have been cut from `train`.
     if not is_given and (found := _among(run, pictures, data, wanted)):
         return wanted, found
+    if name == "validation" and UNSPLIT in parts and is_cross_validated(run):
+        name = UNSPLIT  # The run cut no such split from its own pictures, so none is cut here.
     name = name or (next(iter(parts)) if len(parts) == 1 else "validation")
     if name not in parts and parts.keys() & {"train", UNSPLIT}:
         # A label file is for the run's own training images alone.
@@ -84,7 +86,10 @@ def find_split_without_run(
 
 def is_cross_validated(run: Run) -> bool:
     """Whether the run is finished, and cross-validation took the place of its validation split."""
-    return run.metrics.is_file() and read_metrics(run).is_cross_validated
+    try:
+        return read_metrics(run).is_cross_validated
+    except InputError:  # The model can be scored without its metrics.json.
+        return False
 
 
 def require_new_pictures(run: Run, name: str, split: Split) -> None:

@@ -84,8 +84,9 @@ def test_no_command_scores_the_model_on_what_it_was_fitted_to(run, photos, blobs
             attempt()
     assert main(["robustness", str(run.workdir)]) == 2
     mixed = write(shutil.copytree(photos, tmp_path / "mixed"), *blobs(6, seed=11), list("uvwxyz"))
-    scores = cifar_jax.evaluate(run, mixed)
-    assert (scores["count"], scores["left_out_as_trained_on"]) == (6, 36)
+    for split in (None, "validation"):  # The second is what `robustness` asks for.
+        scores = cifar_jax.evaluate(run, mixed, split)
+        assert (scores["count"], scores["left_out_as_trained_on"]) == (6, 36)
 
 
 def test_only_new_pictures_meet_the_backbone(run, probe, photos, blobs, tmp_path, capsys):

@@ -32,8 +32,12 @@ def diagnostics(facts: Facts) -> Iterator[Section]:
     for title, _, found, show in parts:
         if found:
             yield Section(title, [block for finding in found for block in show(finding)])
+    # A cross-validated model has seen every picture of its own, so it needs others to be scored on.
+    needs = {"robustness": " --data=NEW_PICTURES"} if facts.metrics.is_cross_validated else {}
     if left := [
-        f"cifar-jax {name} RUN  # {title.lower()}" for title, name, found, _ in parts if not found
+        f"cifar-jax {name} RUN{needs.get(name, '')}  # {title.lower()}"
+        for title, name, found, _ in parts
+        if not found
     ]:
         story = Text("Run any of these, and its results join this report.")
         yield Section("Look further", [story, Command("\n".join(left))])
