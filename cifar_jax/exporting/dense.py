@@ -87,7 +87,7 @@ def _layers(model: SavedModel) -> list[exchange.Layer]:
     if model.stablehlo or model.network.name != exchange.NETWORK:
         raise InputError(
             f"the exchange files hold only our dense networks (the recipes ioc and mlp), and this "
-            f"is {model.network.name}; use --format={'stablehlo' if model.stablehlo else 'onnx'}"
+            f"is {model.network.name}; use --format=onnx or --format=stablehlo"
         )
     parameters = variables_of(model.weights)["params"]
     layers = (parameters[name] for name in exchange.layer_names(len(parameters)))

@@ -1,5 +1,6 @@
 """The .onnx file and the script beside it. Only this module uses onnx and onnxruntime."""
 
+import functools
 import json
 from importlib import resources
 from pathlib import Path
@@ -7,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cifar_jax.errors import InputError
 from cifar_jax.exporting.onnx_graph import INPUT, OUTPUT, Graph, translate
 from cifar_jax.exporting.whole_model import Reloaded, whole_model
 from cifar_jax.files import write_bytes, write_text
@@ -25,14 +25,17 @@ def script_name(name: str) -> str:
 def write_onnx(classifier: Classifier, path: Path) -> Reloaded:
     """Write the model and its script, and return the model as onnxruntime runs the file.
 
-    Raises InputError for a user's own network, or for an operation that has no translation.
+    Raises InputError for an operation that has no translation.
     """
     import onnxruntime
 
-    if classifier.model.stablehlo:
-        raise InputError("ONNX is for the built-in networks; for your own, use --format=stablehlo")
-    graph = translate(whole_model(classifier), classifier.image_shape)
-    write_bytes(path, _serialized(graph, classifier.model))
+    model, logits = classifier.model, None
+    if model.stablehlo:  # a user's own network
+        from cifar_jax.exporting.stored_program import stored_logits
+
+        logits = functools.partial(stored_logits, model.stablehlo["logits"], model.weights)
+    graph = translate(whole_model(classifier, logits), classifier.image_shape)
+    write_bytes(path, _serialized(graph, model))
     script = resources.files(__package__).joinpath("classify.py").read_text("utf-8")
     script = script.replace('"model.onnx"', ascii(path.name))
     write_text(path.with_name(script_name(path.name)), script)

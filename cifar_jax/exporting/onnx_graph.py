@@ -1,7 +1,7 @@
 """Translate a JAX function into an ONNX graph, so that no network is written a second time.
 
 `translate` traces the function and walks its operations. `RULES` says how to write each JAX
-primitive that our networks use with ONNX's operators.
+primitive of the common layers with ONNX's operators.
 """
 
 import hashlib
@@ -58,7 +58,8 @@ class Graph:
 
     def transposed(self, value: Value, order: Sequence[int]) -> Value:
         if isinstance(value, str):
-            return self.add("Transpose", value, perm=list(map(int, order)))
+            is_same = list(order) == sorted(order)
+            return value if is_same else self.add("Transpose", value, perm=list(map(int, order)))
         return value.transpose(order)
 
     def reshaped(self, value: Value, shape: Sequence[int]) -> Value:
@@ -126,7 +127,7 @@ def _apply(graph: Graph, equation: Any, inputs: list[Value]) -> list[Value]:
     if is_constant and not any(_has_batch(result.aval.shape) for result in equation.outvars):
         return list(map(np.asarray, jax.tree.leaves(primitive.bind(*inputs, **params))))
     if primitive.name not in RULES:
-        raise _unsupported(primitive.name)
+        raise unsupported(primitive.name)
     return [RULES[primitive.name](graph, equation, *inputs)]
 
 
@@ -136,14 +137,16 @@ TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 END = np.iinfo(np.int64).max
 ONE = np.ones((), np.float32)
 RENAMED = {  # the same operation under another name
-    "abs": "Abs", "add": "Add", "div": "Div", "eq": "Equal", "erf": "Erf", "exp": "Exp",
-    "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "log": "Log",
-    "logistic": "Sigmoid", "lt": "Less", "min": "Min", "mul": "Mul", "neg": "Neg", "sqrt": "Sqrt",
-    "copy": "Identity", "stop_gradient": "Identity", "sub": "Sub", "tanh": "Tanh",
+    "abs": "Abs", "add": "Add", "and": "And", "copy": "Identity", "cos": "Cos", "div": "Div",
+    "eq": "Equal", "erf": "Erf", "exp": "Exp", "floor": "Floor", "ge": "GreaterOrEqual",
+    "gt": "Greater", "le": "LessOrEqual", "log": "Log", "logistic": "Sigmoid", "lt": "Less",
+    "min": "Min", "mul": "Mul", "neg": "Neg", "not": "Not", "or": "Or", "pow": "Pow",
+    "sign": "Sign", "sin": "Sin", "sqrt": "Sqrt", "stop_gradient": "Identity", "sub": "Sub",
+    "tanh": "Tanh",
 }  # fmt: skip
 
 
-def _unsupported(operation: str) -> InputError:
+def unsupported(operation: str) -> InputError:
     return InputError(
         f"the ONNX export has no translation for this network's '{operation}'; "
         "use --format=stablehlo, which takes any network"
@@ -221,11 +224,41 @@ def _pads(padding: Any) -> list[int]:
     return np.transpose(padding).ravel().tolist()
 
 
+def _pad(graph: Graph, equation: Any, x: Value, value: Value) -> Value:
+    amounts = np.array(equation.params["padding_config"])
+    if amounts[:, 2].any():
+        raise unsupported("padding between the values")
+    return graph.add("Pad", x, integers(_pads(amounts[:, :2])), value)
+
+
+def _spread(graph: Graph, x: Value, shape: list[int], axis: int, factor: int) -> Value:
+    """Put `factor - 1` zeros between every two values along the axis."""
+    x = graph.add("Unsqueeze", x, integers([axis + 1]))
+    x = graph.add("Pad", x, integers([0, factor - 1]), np.zeros_like(ONE), integers([axis + 1]))
+    x = graph.reshaped(x, [*shape[:axis], shape[axis] * factor, *shape[axis + 1 :]])
+    return graph.add("Slice", x, integers([0]), integers([1 - factor]), integers([axis]))
+
+
+def _gather(graph: Graph, equation: Any, x: Value, indices: Value) -> Value:
+    """Only `take` has a rule: fixed indices along one axis, as in a nearest-neighbour resize."""
+    numbers, shape = equation.params["dimension_numbers"], equation.invars[0].aval.shape
+    axis, index_axes = numbers.start_index_map[0], equation.invars[1].aval.ndim - 1
+    sizes = (*shape[:axis], 1, *shape[axis + 1 :])
+    kept = (*range(axis), *range(axis + index_axes, len(shape) + index_axes - 1))
+    is_take = numbers[:3] == (kept, (axis,), (axis,)) and equation.params["slice_sizes"] == sizes
+    if isinstance(indices, str) or not is_take:
+        raise unsupported("gather")
+    return graph.add("Gather", x, indices[..., 0].clip(0, shape[axis] - 1), axis=axis)
+
+
 def _convolution(graph: Graph, equation: Any, x: Value, kernel: Value) -> Value:
     params = equation.params
-    if set(params["lhs_dilation"]) != {1}:
-        raise _unsupported("transposed convolution")
     x_order, kernel_order, y_order = params["dimension_numbers"]
+    shape = list(equation.invars[0].aval.shape)
+    for axis, factor in zip(x_order[2:], params["lhs_dilation"], strict=True):
+        if factor > 1:  # A transposed convolution first puts zeros between the pixels.
+            x = _spread(graph, x, shape, axis, factor)
+            shape[axis] = (shape[axis] - 1) * factor + 1
     y = graph.add(
         "Conv",
         graph.transposed(x, x_order),
@@ -238,20 +271,18 @@ def _convolution(graph: Graph, equation: Any, x: Value, kernel: Value) -> Value:
     return graph.transposed(y, np.argsort(y_order).tolist())
 
 
-def _max_pool(graph: Graph, equation: Any, x: Value) -> Value:
+def _pool(graph: Graph, equation: Any, x: Value) -> Value:
     params = equation.params
     window, strides = params["window_dimensions"], params["window_strides"]
     ones = {*window[::3], *strides[::3], *params["base_dilation"], *params["window_dilation"]}
     if len(window) != 4 or ones != {1}:
-        raise _unsupported("pooling over other axes than height and width")
-    y = graph.add(
-        "MaxPool",
-        graph.transposed(x, TO_NCHW),
-        kernel_shape=window[1:3],
-        strides=strides[1:3],
-        pads=_pads(params["padding"][1:3]),
-    )
-    return graph.transposed(y, TO_NHWC)
+        raise unsupported("pooling over other axes than height and width")
+    x, pads = graph.transposed(x, TO_NCHW), _pads(params["padding"][1:3])
+    options = {"kernel_shape": window[1:3], "strides": strides[1:3], "pads": pads}
+    if equation.primitive.name == "reduce_window_max":
+        return graph.transposed(graph.add("MaxPool", x, **options), TO_NHWC)
+    mean = graph.add("AveragePool", x, count_include_pad=1, **options)  # JAX's pool is a sum.
+    return graph.add("Mul", graph.transposed(mean, TO_NHWC), np.array(math.prod(window), "f"))
 
 
 RULES: dict[str, Rule] = dict.fromkeys(RENAMED, _renamed) | {
@@ -266,13 +297,17 @@ RULES: dict[str, Rule] = dict.fromkeys(RENAMED, _renamed) | {
     "dot_general": _product,
     "erfc": lambda graph, _, x: graph.add("Sub", ONE, graph.add("Erf", x)),
     "expm1": lambda graph, _, x: graph.add("Sub", graph.add("Exp", x), ONE),
+    "gather": _gather,
     "integer_pow": lambda graph, eq, x: graph.add("Pow", x, np.array(eq.params["y"], np.float32)),
     "log1p": lambda graph, _, x: graph.add("Log", graph.add("Add", x, ONE)),
     "max": _maximum,
     "ne": lambda graph, _, x, y: graph.add("Not", graph.add("Equal", x, y)),
+    "pad": _pad,
     "reduce_max": _reduction("ReduceMax"),
+    "reduce_min": _reduction("ReduceMin"),
     "reduce_sum": _reduction("ReduceSum"),
-    "reduce_window_max": _max_pool,
+    "reduce_window_max": _pool,
+    "reduce_window_sum": _pool,
     "reshape": _reshape,
     "rev": _reverse,
     "rsqrt": lambda graph, _, x: graph.add("Reciprocal", graph.add("Sqrt", x)),

@@ -14,10 +14,11 @@ from cifar_jax import objective, ops
 from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import write_bytes, write_json
 from cifar_jax.inference import stablehlo
-from cifar_jax.inference.classifier import Classifier
+from cifar_jax.inference.classifier import Classifier, mean_over_views
 
 # An export that was read back from its files, as a function from uint8 images to probabilities.
 Reloaded = Callable[[np.ndarray], np.ndarray]
+Traceable = Callable[[jax.Array], jax.Array]
 
 BATCHES = (1, 7)  # the batch sizes at which an export is checked
 TOLERANCE = 1e-4
@@ -26,15 +27,20 @@ SMALLEST = 1e-20  # Runtimes round far smaller float32 probabilities to 0.
 LARGE_LOGIT = 100  # Beyond this, float32's rounding outgrows the tolerances, so they grow too.
 
 
-def whole_model(classifier: Classifier) -> Callable[[jax.Array], jax.Array]:
+def whole_model(classifier: Classifier, one_view: Traceable | None = None) -> Traceable:
     """Return a function from uint8 images to probabilities, for JAX to trace.
 
     It holds the weights, the normalisation, the test-time augmentation and the temperature.
+    `one_view` takes the place of the model's own function from pixels to logits.
     """
 
     def probabilities(pixels: jax.Array) -> jax.Array:
+        pixels = pixels.astype(jnp.float32)
         with ops.settings(reference=True):  # other runtimes have fast convolutions of their own
-            logits = classifier.traced_logits(classifier.model.weights, pixels.astype(jnp.float32))
+            if one_view:
+                logits = mean_over_views(one_view, pixels, classifier.model.views)[0]
+            else:
+                logits = classifier.traced_logits(classifier.model.weights, pixels)
         return jax.nn.softmax(logits / classifier.temperature)
 
     return probabilities

@@ -30,11 +30,10 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def test_a_users_own_network_goes_to_stablehlo_and_is_told_so(tmp_path):
+def test_a_users_own_network_goes_to_stablehlo(tmp_path):
     own, images = saved_model(tmp_path / "own", Waves, None, (6, 6, 3), "flip", 2), noise((6, 6, 3))
-    for format in ("npz", "onnx"):
-        with pytest.raises(cifar_jax.InputError, match=r"--format=stablehlo|\[onnx\]"):
-            export(own, format, tmp_path / "refused")
+    with pytest.raises(cifar_jax.InputError, match="--format=stablehlo"):
+        export(own, "npz", tmp_path / "refused")
     program, about = export(own, "stablehlo", tmp_path).files
     assert __file__.encode() not in program.read_bytes()
     assert tuple(json.loads(about.read_bytes())["classes"]) == CLASSES

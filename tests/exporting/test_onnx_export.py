@@ -57,7 +57,7 @@ def exported_session(folder, shape):
     return session
 
 
-# MobileNetV4 is too deep for made-up weights, so tests/training/test_transfer.py exports real ones.
+# MobileNetV4 is too deep for made-up weights, so the fine-tuning tests export real ones.
 @pytest.mark.parametrize("family", [name for name in BUILT_IN if name != "mobilenet"])
 def test_every_family_agrees_with_predict(family, tmp_path):
     shape = (13, 10, 3)
@@ -94,8 +94,8 @@ def test_slices_and_joins_keep_the_batch_free(tmp_path, monkeypatch):
 
 
 def test_an_operation_without_a_rule_points_to_stablehlo():
-    with pytest.raises(cifar_jax.InputError, match=r"'sin'.*--format=stablehlo"):
-        translate(lambda pixels: jnp.sin(pixels.astype(jnp.float32)), (2, 2, 1))
+    with pytest.raises(cifar_jax.InputError, match=r"'tan'.*--format=stablehlo"):
+        translate(lambda pixels: jnp.tan(pixels.astype(jnp.float32)), (2, 2, 1))
 
 
 @pytest.fixture(scope="module")
