@@ -45,6 +45,6 @@ def summary(config: ConfigDict) -> dict[str, Any]:
     else:
         dataset = load_dataset(data, hardware.on_accelerator())
         shape, classes = dataset.image_shape, len(dataset.classes)
-    structure = Network.build(factory, shape, classes, model.freeze).structure
+    structure = Network.build(factory, shape, classes, model.freeze, model.train_blocks).structure
     check_groups(resolved, structure.variables["params"])
     return {"image_shape": list(shape), **structure.summary().as_json()}

@@ -17,7 +17,15 @@ ALIASES = {"lr": "optimizer.learning_rate", "wd": "optimizer.weight_decay"}
 MIN_SIMILARITY = 0.75  # from 0 to 1; a key that is less like the misspelt one is not suggested
 LARGEST_FLOAT32 = 3.4e38
 PROBE_KEYS = ("train.method", "train.head_penalty", "data.cross_validate_below")
-LOOP_KEYS = ("augment.", "optimizer.", "train.", "eval.tta", "model.dropout", "model.freeze")
+LOOP_KEYS = (
+    "augment.",
+    "optimizer.",
+    "train.",
+    "eval.tta",
+    "model.dropout",
+    "model.freeze",
+    "model.train_blocks",
+)
 
 
 @dataclass(frozen=True, repr=False)

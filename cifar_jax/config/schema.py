@@ -244,6 +244,18 @@ class ModelConfig(Section):
         optional(TEXT),
         "Weights to start from: a run, a bundle, a `.safetensors` file, or a name on the hub.",
     )
+    init_head: str = key(
+        "random",
+        one_of("random", "probe"),
+        "How a new head starts on a pretrained backbone. `probe` fits it to the backbone's "
+        "features first. A head that `init_from` has for the same classes is always kept.",
+    )
+    train_blocks: int | None = key(
+        None,
+        optional(either(whole(0, 1024), AUTO)),
+        "Train only this many of the last blocks, and what follows them. None trains everything. "
+        "`auto` follows the family of the pretrained weights, unless `freeze` is set.",
+    )
     freeze: str | None = key(
         None, optional(TEXT), "A regular expression. Parameters whose paths match it do not learn."
     )
@@ -274,7 +286,12 @@ class OptimizerConfig(Section):
         "The optimiser. `adamw` and `muon` decay the weights directly, while `adam` and `sgd` add "
         "an L2 penalty to the gradient.",
     )
-    learning_rate: float = key(1e-3, POSITIVE, "The highest learning rate of the schedule.")
+    learning_rate: float = key(
+        1e-3,
+        either(POSITIVE, AUTO),
+        "The highest learning rate of the schedule. `auto` is for fine-tuning with AdamW, and "
+        "follows the family of the pretrained weights.",
+    )
     weight_decay: float = key(0.0, number(), "The weight decay, or the L2 penalty's coefficient.")
     decay_only_kernels: bool = key(
         False, FLAG, "Spare biases, scales and embeddings from weight decay."

@@ -3,6 +3,8 @@
 DINOv2 (Oquab et al., 2023, arXiv:2304.07193) is the same network with LayerScale.
 """
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -24,9 +26,8 @@ class Embedding(nn.Module):
     learnt_tokens: int
 
     @nn.compact
-    def __call__(self, x: Maps) -> Tokens:
-        batch, *sides, channels = x.shape
-        rows, columns = (max(1, round(side / self.patch)) for side in sides)
+    def __call__(self, x: Maps, rows: int, columns: int) -> Tokens:
+        batch, _, _, channels = x.shape
         # Stretch the image to a whole number of patches, so that its edge is not cut off.
         fitted = (batch, rows * self.patch, columns * self.patch, channels)
         x = x if x.shape == fitted else jax.image.resize(x, fitted, "bilinear")
@@ -59,18 +60,30 @@ class Attention(nn.Module):
         return Dense(width, name="project")(mixed.reshape(batch, outputs, width))
 
 
+class PatchMap(nn.Module):
+    """Changes nothing. Grad-CAM reads the last layer that gives a feature map, and that is this."""
+
+    def __call__(self, x: Maps) -> Maps:
+        return x
+
+
 class Block(nn.Module):
     """Attention mixes the tokens, and then an MLP works on each. Both are residual."""
 
     heads: int
     layer_scale: bool
-    is_last: bool
+    last_grid: tuple[int, int] | None  # for the last block alone: the rows and columns of patches
 
     @nn.compact
     def __call__(self, x: Tokens) -> Tokens:
-        # Only the class token is read after the last block, so the others need not be computed.
-        outputs = 1 if self.is_last else x.shape[1]
-        y = Attention(self.heads, name="attention")(layer_norm("norm1")(x), outputs)
+        batch, outputs, width = x.shape
+        y = layer_norm("norm1")(x)
+        if self.last_grid:
+            outputs = 1  # Only the class token is read from here on, so no other is computed.
+            patches = math.prod(self.last_grid)
+            maps = PatchMap(name="map")(y[:, -patches:].reshape(batch, *self.last_grid, width))
+            y = jnp.concatenate([y[:, :-patches], maps.reshape(batch, patches, width)], axis=1)
+        y = Attention(self.heads, name="attention")(y, outputs)
         x = x[:, :outputs] + (LayerScale(name="scale1")(y) if self.layer_scale else y)
         y = MLP(name="mlp")(layer_norm("norm2")(x))
         return x + (LayerScale(name="scale2")(y) if self.layer_scale else y)
@@ -107,8 +120,11 @@ class VisionTransformer(nn.Module):
     def __call__(self, x: Maps, train: bool) -> Float[Array, "batch classes"]:
         if self.width % self.heads:
             raise ValueError("`width` must be a multiple of `heads`")
-        x = Embedding(self.width, self.patch, self.grid, self.learnt_tokens, name="embedding")(x)
+        rows, columns = (max(1, round(side / self.patch)) for side in x.shape[1:3])
+        embed = Embedding(self.width, self.patch, self.grid, self.learnt_tokens, name="embedding")
+        x = embed(x, rows, columns)
         for number in range(1, self.depth + 1):
-            x = Block(self.heads, self.layer_scale, number == self.depth, name=f"block{number}")(x)
+            last_grid = (rows, columns) if number == self.depth else None
+            x = Block(self.heads, self.layer_scale, last_grid, name=f"block{number}")(x)
         x = Dropout(self.dropout)(layer_norm("norm")(x[:, 0]), train)
         return Dense(self.num_classes, name="head")(x)

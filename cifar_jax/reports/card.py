@@ -134,11 +134,16 @@ def _pretrained_weights(facts: Facts) -> str:
     if first is None:
         return f"{route}That started from random weights." if route else "None."
     route += f"{'That was fine-tuned' if route else 'Fine-tuned'} from {first}"
+    origin = {} if between else facts.environment.get("pretrained", {})
+    if origin.get("revision"):
+        route += f" at revision {origin['revision']}"
     if first in LICENCES:
         return (
             f"{route}, licence {LICENCES[first]}. Those weights were trained on ImageNet-1k, "
             "whose pictures have terms of their own."
         )
+    if origin.get("licence"):
+        return f"{route}, licence {origin['licence']}. Its training data may have terms of its own."
     if first.startswith("timm/"):
         return f"{route}. Its licence is at huggingface.co/{first}: read it before you share this."
     return f"{route}. Its origin and licence are not recorded here: find out before you share this."

@@ -19,6 +19,7 @@ from cifar_jax.runs.folder import Run
 from cifar_jax.training.checkpoints import Checkpoint, Checkpoints
 from cifar_jax.training.engine import Engine
 from cifar_jax.training.familiar import with_novelty
+from cifar_jax.training.first_head import with_first_head
 from cifar_jax.training.fitted import Fitted, describe_model, loss_and_hit, runner_for
 from cifar_jax.training.history import History
 from cifar_jax.training.loop import Diverged, train_loop
@@ -127,7 +128,7 @@ def _engine(setup: Setup, cache: TrialCache) -> Engine:
 def _initial_state(setup: Setup, engine: Engine) -> TrainState:
     config, train = setup.config, setup.dataset.splits["train"]
     statistics = setup.start.statistics or pixel_statistics(train, config.data.normalize)
-    return engine.initial_state(config.seed, train, statistics, setup.pretrained)
+    return engine.initial_state(config.seed, train, statistics, with_first_head(setup, statistics))
 
 
 def _weights(state: TrainState) -> Weights:

@@ -1,6 +1,7 @@
 """The config's network, made for a data set."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,14 +33,28 @@ class Network:
     structure: Structure
     image_shape: tuple[int, ...]
     factory: ModelFactory
+    freeze: str | None = None  # a regular expression for the parameters that do not learn
 
     @classmethod
     def build(
-        cls, factory: ModelFactory, image_shape: tuple[int, ...], classes: int, freeze: str | None
+        cls,
+        factory: ModelFactory,
+        image_shape: tuple[int, ...],
+        classes: int,
+        freeze: str | None,
+        train_blocks: int | None = None,
     ) -> Self:
-        """Make the factory's network for such images. Raises InputError if it fails on them."""
+        """Make the factory's network for such images. Raises InputError if it fails on them.
+
+        `freeze` and `train_blocks` are the config's. A parameter that either excludes is frozen.
+        """
         module = factory(classes)
-        return cls(module, trace(module, image_shape, classes, freeze), image_shape, factory)
+        if train_blocks is not None:
+            early = _before_last_blocks(trace(module, image_shape, classes), train_blocks)
+            freeze = "|".join(filter(None, (freeze, early))) or None
+        return cls(
+            module, trace(module, image_shape, classes, freeze), image_shape, factory, freeze
+        )
 
     @property
     def built_in_name(self) -> str | None:
@@ -150,3 +165,20 @@ class Network:
                 "softmax or the like over axis 0 or over all axes; to normalise, use "
                 "nn.BatchNorm(use_running_average=not train) or nn.LayerNorm"
             )
+
+
+def _before_last_blocks(structure: Structure, count: int) -> str | None:
+    """Return a pattern for the parameters before the last `count` blocks; None if that is all.
+
+    A block is a direct child of the network with `block` in its name.
+    """
+    children = list(dict.fromkeys(layer.name.partition("/")[0] for layer in structure.layers))
+    blocks = [place for place, name in enumerate(children) if "block" in name.lower()]
+    if not blocks:
+        raise InputError(
+            f"model.train_blocks counts the layers with 'block' in their names, and "
+            f"{type(structure.module).__name__} has none; choose its layers with model.freeze"
+        )
+    if count >= len(blocks):
+        return None
+    return f"^(?:{'|'.join(map(re.escape, children[: blocks[-count - 1] + 1]))})/"

@@ -3,6 +3,7 @@
 import functools
 import platform
 import subprocess
+from dataclasses import asdict
 from importlib import metadata
 from typing import Any
 
@@ -27,6 +28,8 @@ ROUNDING = ("platform", "device_kind", "device_count", "host_count", "threads", 
 def record_provenance(setup: Setup, trained_on: TrainedOn, run: Run) -> None:
     """Print the device, and record the data, the network's source and the environment."""
     now = describe_environment(setup.config)
+    if setup.start.origin:
+        now["pretrained"] = asdict(setup.start.origin)
     notice(_device_in_words(now))
     write_json(run.data, describe_data(setup.config, setup.dataset))
     save_members(run.splits, members_of(setup.dataset))

@@ -14,6 +14,8 @@ from cifar_jax.data.dataset import Dataset
 from cifar_jax.devices import hardware
 from cifar_jax.errors import InputError
 from cifar_jax.models.building import BUILT_IN
+from cifar_jax.models.pretrained import family_named
+from cifar_jax.models.pretrained.family import Tuning
 from cifar_jax.training.starting_point import StartingPoint
 
 AUTO_STEPS_PER_EPOCH = 64  # what `train.batch_size=auto` aims for
@@ -35,6 +37,8 @@ def with_starting_point(requested: ConfigDict, start: StartingPoint) -> ConfigDi
             )
         config.model.name = start.network_name
         config.model.args = {**start.network_args, **config.model.args.to_dict()}
+    if config.model.train_blocks == "auto":
+        config.model.train_blocks = None if config.model.freeze else _tuning(config).train_blocks
     if start.image_shape:
         config.data.image_size = config.data.image_size or start.image_shape[:2]
         config.data.channels = config.data.channels or start.image_shape[2]
@@ -42,6 +46,11 @@ def with_starting_point(requested: ConfigDict, start: StartingPoint) -> ConfigDi
         config.data.channels = 3
         config.data.normalize = "channel" if start.statistics else "imagenet"
     return config
+
+
+def _tuning(config: ConfigDict) -> Tuning:
+    family = family_named(config.model.name)
+    return family.tuning if family and config.model.init_from else Tuning()
 
 
 def flips_keep_the_class(dataset: Dataset) -> bool:
@@ -66,6 +75,9 @@ def resolve(requested: ConfigDict, labels: np.ndarray, may_flip: Callable[[], bo
     train.batch_size = min(train.batch_size, images)
     train.accumulate = min(train.accumulate, train.batch_size)
     train.batch_size -= train.batch_size % train.accumulate
+
+    if config.optimizer.learning_rate == "auto":
+        config.optimizer.learning_rate = _tuning(config).learning_rate
 
     # Where bfloat16 gains, `auto` stays: each layer then takes it only if it is large enough.
     if train.precision == "auto" and not hardware.gains_from_bfloat16():

@@ -116,8 +116,10 @@ def set_up(requested: ConfigDict, cache: TrialCache, dataset: Dataset | None = N
     )
 
     network = cache.network.get(
-        (model, shape, classes), lambda: Network.build(factory, shape, classes, model.freeze)
+        (model, shape, classes),
+        lambda: Network.build(factory, shape, classes, model.freeze, model.train_blocks),
     )
+    config = replace(config, model=replace(config.model, freeze=network.freeze))
     if config.train.is_probe:
         network.check_linear_head()
     else:

@@ -90,6 +90,11 @@ class StartingPoint:
         elif not np.allclose(found.statistics, IMAGENET):
             mean, std = found.statistics.astype(np.float32)
             weights = weights | {"preprocessing/mean": mean, "preprocessing/std": std}
+        if found.origin and found.origin.resampling not in (None, "bicubic"):
+            notice(
+                f"these weights learnt from pictures with {found.origin.resampling} resampling; "
+                "yours are resized with bicubic, which is slightly different"
+            )
         return cls(
             weights,
             found.family.name,

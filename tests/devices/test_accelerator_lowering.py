@@ -20,7 +20,7 @@ from cifar_jax.training import engine
 from cifar_jax.training.state import initial_state
 
 COLLECTIVES = r"stablehlo\.(all_\w+|collective_\w+|reduce_scatter|send|recv)\b"
-PRETRAINED = {  # finetune's network, without its download
+PRETRAINED = {  # a network for finetune that needs no download
     "model__name": "resnet",
     "model__args": {"widths": (64, 128, 256, 512), "blocks": (2, 2, 2, 2), "stem": "imagenet"},
 }

@@ -32,6 +32,11 @@ class Pretrained:
     origin: timm.Origin | None  # None without timm's config
 
 
+def family_named(name: object) -> Family | None:
+    """Return the family whose network has this `model.name`, or None if there is none."""
+    return next((family for family in FAMILIES if family.name == name), None)
+
+
 def download(name: str) -> Path:
     """Fetch a model such as `timm/resnet18.a1_in1k`, and return the path of its weights.
 

@@ -2,7 +2,7 @@
 
 from cifar_jax.models.convnext import ConvNeXt
 from cifar_jax.models.pretrained.checkpoint import Checkpoint
-from cifar_jax.models.pretrained.family import Arguments, Family, Tensors
+from cifar_jax.models.pretrained.family import Arguments, Family, Tensors, Tuning
 
 # The others, such as `xxlarge` and `tiny_hnf`, differ in their stem, their norms or their head.
 SIZES = ("atto", "femto", "pico", "nano", "tiny", "small", "base", "large", "xlarge")
@@ -45,4 +45,5 @@ FAMILY = Family(
     global_pool="avg",
     recognises=recognises,
     convert=convert,
+    tuning=Tuning(train_blocks=3, learning_rate=2e-4),
 )

@@ -11,6 +11,14 @@ Arguments = Mapping[str, object]  # a network's `model.args`
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What `auto` means when a network is fine-tuned. The defaults suit a ResNet."""
+
+    train_blocks: int | None = None  # None lets the whole network learn.
+    learning_rate: float = 4e-3
+
+
+@dataclass(frozen=True)
 class Family:
     """Architectures that one Flax module and one weight converter can load.
 
@@ -23,6 +31,7 @@ class Family:
         recognises: Says whether tensors with timm's names look like this family's.
         convert: Turns those tensors into the network's arguments, and its float32 weights by our
             paths. It raises KeyError for a tensor that is missing or unknown.
+        tuning: How to fine-tune these networks.
     """
 
     name: str
@@ -32,3 +41,4 @@ class Family:
     global_pool: str
     recognises: Callable[[Tensors], bool]
     convert: Callable[[Tensors], tuple[Arguments, Tensors]]
+    tuning: Tuning = Tuning()

@@ -2,7 +2,7 @@
 
 from cifar_jax.models.mobilenet import LAYOUTS, Fused, Inverted, MobileNetV4
 from cifar_jax.models.pretrained.checkpoint import Checkpoint
-from cifar_jax.models.pretrained.family import Arguments, Family, Tensors
+from cifar_jax.models.pretrained.family import Arguments, Family, Tensors, Tuning
 
 SIZES = {stages[-1][-1].width: size for size, (_, stages) in LAYOUTS.items()}  # by the last width
 
@@ -51,4 +51,5 @@ FAMILY = Family(
     global_pool="avg",
     recognises=recognises,
     convert=convert,
+    tuning=Tuning(learning_rate=1e-3),
 )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from cifar_jax.models.pretrained.checkpoint import Checkpoint
-from cifar_jax.models.pretrained.family import Arguments, Family, Tensors
+from cifar_jax.models.pretrained.family import Arguments, Family, Tensors, Tuning
 from cifar_jax.models.vit import VisionTransformer
 
 # The tensors do not show the number of heads. In all of these architectures, each is this wide.
@@ -78,4 +78,5 @@ FAMILY = Family(
     global_pool="token",
     recognises=recognises,
     convert=convert,
+    tuning=Tuning(train_blocks=2, learning_rate=2e-4),
 )
