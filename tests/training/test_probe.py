@@ -193,3 +193,26 @@ def test_a_setting_that_would_be_ignored_is_refused(configured, recipe, changes,
 def test_train_needs_one_source_or_a_recipe(words, message, capsys):
     assert main(["train", *words]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_other_commands_take_a_cross_validated_run(run, blobs, tmp_path, capsys):
+    folder = shutil.copytree(run.workdir, tmp_path / "run")
+    new, bundle = write(tmp_path / "new", *blobs(12, seed=60)), tmp_path / "model.zip"
+    for words in (
+        ["predict", folder, new],
+        ["explain", folder],
+        ["audit", folder],
+        ["robustness", folder, f"--data={new}"],
+        ["grade", folder, "--config.grade.score_range=(0,1)"],
+        ["export", folder, "--format=onnx", f"--output={tmp_path / 'model.onnx'}"],
+        ["export", folder, "--format=stablehlo", f"--output={tmp_path / 'model.stablehlo'}"],
+        ["export", folder, "--format=bundle", f"--output={bundle}"],
+    ):
+        assert main(list(map(str, words))) == 0, capsys.readouterr().err
+    assert "cross-validated accuracy" in capsys.readouterr().out  # from `grade`
+    assert (
+        json.loads(next((folder / "analysis").glob("robustness*.json")).read_text())["count"] == 12
+    )
+    assert cifar_jax.evaluate(bundle, new)["count"] == 12
+    assert cifar_jax.evaluate(bundle)["cross_validation_folds"] == 5
