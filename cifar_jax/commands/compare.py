@@ -161,7 +161,7 @@ def _nearest(rows: Sequence[Row]) -> list[int]:
 def _differences(settings: Sequence[Setting], references: Sequence[int]) -> list[Difference | None]:
     """Each setting against its reference; None for one that is its own."""
     pairs = {i: (settings[i], settings[r]) for i, r in enumerate(references) if i != r}
-    p_seeds = [significance.p_over_seeds(a.accuracies, b.accuracies) for a, b in pairs.values()]
+    p_seeds = [_p_over_seeds(a, b) for a, b in pairs.values()]
     found: list[Difference | None] = [None] * len(settings)
     for (i, (ours, theirs)), p in zip(pairs.items(), significance.adjusted(p_seeds), strict=True):
         difference = float(ours.correct.mean() - theirs.correct.mean())
@@ -176,3 +176,10 @@ def _differences(settings: Sequence[Setting], references: Sequence[int]) -> list
             "verdict": significance.verdict(difference, p, p_images),
         }
     return found
+
+
+def _p_over_seeds(ours: Setting, theirs: Setting) -> float | None:
+    """A linear probe has no randomness, so no gap between two is the luck of a seed."""
+    if all(setting.repeats[0].metrics.head_penalty for setting in (ours, theirs)):
+        return float(ours.accuracies[0] == theirs.accuracies[0])
+    return significance.p_over_seeds(ours.accuracies, theirs.accuracies)

@@ -160,8 +160,9 @@ def test_pictures_that_the_backbone_trained_on_do_not_count(probe, blobs, tmp_pa
 
 def test_a_sweep_ranks_cross_validated_probes(probe, tmp_path):
     grid = {"train.head_penalty": [1000.0, 0.01]}
-    comparison = cifar_jax.sweep(probe(), tmp_path, grid=grid, seeds=2)
+    comparison = cifar_jax.sweep(probe(), tmp_path, grid=grid)
     assert comparison.rows[comparison.best]["settings"] == {"train.head_penalty": 0.01}
+    assert comparison.rows[0]["against"]["p_seeds"] == 0  # A probe needs no second seed for that.
     assert json.loads((tmp_path / "comparison.json").read_text())["caveats"]
 
 
