@@ -133,7 +133,10 @@ def _pretrained_weights(facts: Facts) -> str:
     route = "".join(f"Fine-tuned from the run {name}. " for name in between)
     if first is None:
         return f"{route}That started from random weights." if route else "None."
-    route += f"{'That was fine-tuned' if route else 'Fine-tuned'} from {first}"
+    if facts.metrics.head_penalty and not route:
+        route = f"A new head on the unchanged weights of {first}"
+    else:
+        route += f"{'That was fine-tuned' if route else 'Fine-tuned'} from {first}"
     origin = {} if between else facts.environment.get("pretrained", {})
     if origin.get("revision"):
         route += f" at revision {origin['revision']}"
