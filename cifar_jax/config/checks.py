@@ -25,6 +25,7 @@ LOOP_KEYS = (
     "model.dropout",
     "model.freeze",
     "model.train_blocks",
+    "model.init_head",
 )
 
 

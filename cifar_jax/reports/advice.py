@@ -19,7 +19,7 @@ GOOD_FIT = 0.85  # training accuracy
 WEAK_BY = 0.10  # a class's recall, below the mean recall
 WIDE_INTERVAL = 0.06
 GOOD_PROBE = 0.95  # held-out accuracy; above it, what is left is mostly hard or mislabelled images
-ENOUGH_TO_FINETUNE, ENOUGH_FOR_SCRATCH = 50, 100  # training images in the median class
+ENOUGH_TO_FINETUNE, ENOUGH_FOR_SCRATCH = 50, 20  # training images in the median class
 
 
 def advice(facts: Facts) -> list[Note]:
@@ -100,20 +100,20 @@ def _beyond_the_probe(facts: Facts) -> Iterator[Note]:
             "class, `finetune` is worth a try. Wrong labels weigh much among so few:",
             "cifar-jax audit RUN",
         )
-        return
-    yield Note(
-        "Try fine-tuning",
-        seen,
-        "That is enough pictures for the backbone to learn from too. It takes far longer, and "
-        "gains most where the classes differ in fine detail:",
-        "cifar-jax train SOURCE --config=finetune",
-    )
+    else:
+        yield Note(
+            "Try fine-tuning",
+            seen,
+            "That is enough pictures for the backbone to learn from too. It takes far longer, and "
+            "gains most where the pictures are unlike those that the backbone knows:",
+            "cifar-jax train SOURCE --config=finetune",
+        )
     if each >= ENOUGH_FOR_SCRATCH:
         yield Note(
             "Not photographs? Try training from scratch",
             "The backbone learnt from photographs.",
             "On pictures unlike those, such as characters, spectrograms or sensor maps, a small "
-            "network of their own can be as accurate, and is far quicker to run:",
+            "network of their own can be more accurate, and is far quicker to run:",
             "cifar-jax train SOURCE --config=scratch",
         )
 

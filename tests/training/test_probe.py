@@ -131,8 +131,8 @@ def test_copies_cannot_lift_coin_toss_labels_above_chance(probe, blobs, tmp_path
 
     facts = Facts.read(Run(result.workdir))
     for each, titles in {
-        20: ["More pictures would help most"],
-        60: ["Try fine-tuning"],
+        5: ["More pictures would help most"],
+        25: ["More pictures would help most", "Not photographs? Try training from scratch"],
         200: ["Try fine-tuning", "Not photographs? Try training from scratch"],
     }.items():
         facts.data["splits"]["train"]["per_class"] = [each, each]
