@@ -53,7 +53,7 @@ def stored_logits(content: bytes, weights: Weights, pixels: jax.Array) -> jax.Ar
     given = jax.tree.leaves((weights, pixels))
     arguments = [given[index] for index in exported.module_kept_var_idx]
     with mlir.make_ir_context(), np.errstate(all="ignore"):
-        module = ir.Module.parse(exported.mlir_module())
+        module: Any = ir.Module.parse(exported.mlir_module())
         functions = {op.attributes["sym_name"].value: op.regions[0] for op in module.body}
         platform = np.array(exported.platforms.index(PLATFORM))
         return _expanded(_run(functions, functions["main"], [platform, *arguments], {})[0])
