@@ -52,9 +52,11 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
         balance=config.data.balance,
     )
     out_of_fold, validation_logits, temperature = None, None, 1.0
+    val_loss = val_accuracy = None
     if held_out:
-        validation_logits = _logits(head, held_out[0])
-        temperature = fit_temperature(validation_logits, held_out[1])
+        logits, labels = _logits(head, held_out[0]), held_out[1]
+        validation_logits, temperature = (logits, logits), fit_temperature(logits, labels)
+        val_loss, val_accuracy = _loss_and_accuracy(logits, labels)
     elif out_of_fold := _cross_validate(setup, features, penalty):
         temperature = out_of_fold.temperature
 
@@ -63,7 +65,8 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
     model = probe_with_novelty(model, setup, features)
     epoch = Epoch(
         *_loss_and_accuracy(_logits(head, features), train.labels),
-        *(_loss_and_accuracy(validation_logits, held_out[1]) if held_out else (None, None)),
+        val_loss,
+        val_accuracy,
         learning_rate=0.0,
         epoch=1,
         seconds=time.perf_counter() - started,
@@ -78,7 +81,7 @@ def fit_probe(setup: Setup, run: Run, cache: TrialCache) -> Fitted:
         stopped_early=False,
         last_weights=weights,
         validation=validation,
-        validation_logits=(validation_logits,) * 2 if held_out else None,
+        validation_logits=validation_logits,
         head_penalty=head.penalty,
         out_of_fold=out_of_fold,
     )
