@@ -67,7 +67,7 @@ def audit(scratch: Path) -> None:
         is_doubted = np.array([row.score > 0.5 for row in rows])
         print(
             f"draw {seed}: {is_planted[:SHOWN].sum()} of {PLANTED} in the first {SHOWN}; it doubts "
-            f"{is_doubted.sum()} of {len(rows)}, of which {is_planted[is_doubted].sum()} are planted"
+            f"{is_doubted.sum()} of {len(rows)}, {is_planted[is_doubted].sum()} of them planted"
         )
 
 

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from cifar_jax import objective
 from cifar_jax.analysis.label_errors import doubt, judged_by_heads
 from cifar_jax.commands.report import add_to_report
-from cifar_jax.config import ConfigDict, get_config
+from cifar_jax.config import ConfigDict, DataConfig, checked, get_config
 from cifar_jax.console import notice
-from cifar_jax.data.dataset import Dataset, Split
+from cifar_jax.data.dataset import Dataset, Split, pixel_statistics
+from cifar_jax.data.images.sizing import choose_shape
+from cifar_jax.devices.hardware import on_accelerator
 from cifar_jax.errors import CifarJaxError, InputError
 from cifar_jax.evaluation.held_out import find_split
 from cifar_jax.experiments.cross_validation import cross_validated
@@ -22,6 +24,7 @@ from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.reports.evidence import GALLERY, thumbnails_of
 from cifar_jax.reports.findings import Finding
 from cifar_jax.runs.folder import Run
+from cifar_jax.training.resolving import with_starting_point
 from cifar_jax.training.starting_point import StartingPoint
 
 FOLDS = 2  # Each costs a proxy model's training.
@@ -57,7 +60,8 @@ def audit(
         split: `train`, `validation` or `test`.
         folds: The number of cross-validation folds for the training split. By default it is 10
             with a backbone, and 2 with proxy models.
-        proxy_model: The recipe or config file of the proxy models, which then replace the heads.
+        proxy_model: The recipe or config file of the proxy models. `probe` lends its backbone
+            to a run that has none.
         data: A data source to use in place of the run's own.
         network: The code of the user's own network, if it is needed to load the model.
 
@@ -83,10 +87,10 @@ def audit(
     config = get_config(proxy_model) if proxy_model else None
     folder = Run.open(run)
     classifier = load(folder, network)
-    _, images = find_split(folder, classifier.model, split, data)
     if split == "train":
-        probabilities = _cross_validated(folder, classifier.model, images, folds, config)
+        images, probabilities = _cross_validated(folder, classifier.model, data, folds, config)
     else:
+        _, images = find_split(folder, classifier.model, split, data)
         images, probabilities = _judged_by_own_model(classifier, images, split)
 
     order, rows = ranked(images, probabilities, classifier.classes)
@@ -120,14 +124,35 @@ def ranked(
 
 
 def _cross_validated(
-    run: Run, model: SavedModel, train: Split, folds: int | None, proxy: ConfigDict | None
-) -> np.ndarray:
-    if proxy is None and (backbone := _unbiased_backbone(run, model, train)):
-        notice(f"judging {len(train):,} labels with linear heads on the pretrained backbone")
-        features = backbone.of_split(train)
-        return judged_by_heads(features, train, len(model.classes), folds or HEAD_FOLDS)
-    dataset = Dataset(model.classes, {"train": train}, model.resize)
-    return cross_validated(dataset, folds or FOLDS, proxy)
+    run: Run, model: SavedModel, data: str | None, folds: int | None, proxy: ConfigDict | None
+) -> tuple[Split, np.ndarray]:
+    """The training images, and their probabilities from models that did not train on them."""
+    backbone: Backbone | None
+    if proxy is not None and proxy.train.method == "linear_probe":
+        train, backbone = _backbone_of_recipe(run, model, data, proxy)
+    else:
+        _, train = find_split(run, model, "train", data)
+        backbone = _unbiased_backbone(run, model, train) if proxy is None else None
+    if backbone is None:
+        dataset = Dataset(model.classes, {"train": train}, model.resize)
+        return train, cross_validated(dataset, folds or FOLDS, proxy)
+    notice(f"judging {len(train):,} labels with linear heads on the pretrained backbone")
+    features = backbone.of_split(train)
+    return train, judged_by_heads(features, train, len(model.classes), folds or HEAD_FOLDS)
+
+
+def _backbone_of_recipe(
+    run: Run, model: SavedModel, data: str | None, recipe: ConfigDict
+) -> tuple[Split, Backbone]:
+    """A probe's backbone, and the run's training images at the size that it takes."""
+    start = StartingPoint.of(checked(recipe).model.init_from)
+    options = DataConfig.of(with_starting_point(recipe, start).data)
+    shape = choose_shape(np.array([model.image_shape]), options, on_accelerator())
+    _, train = find_split(run, replace(model, image_shape=shape), "train", data)
+    if start.has_learnt(train):
+        raise InputError(f"{recipe.model.init_from} was trained on these images; it cannot judge")
+    statistics = start.statistics or pixel_statistics(train, options.normalize)
+    return train, start.backbone(shape, statistics)
 
 
 def _unbiased_backbone(run: Run, model: SavedModel, train: Split) -> Backbone | None:

@@ -115,7 +115,7 @@ class DataConfig(Section):
         False,
         FLAG,
         "With `data.group_by=auto`, also keep together the pictures whose features, in the "
-        "backbone of `model.init_from`, are far more alike than is usual in their class.",
+        "pretrained `model.init_from`, are far more alike than is usual in their class.",
     )
     label_pattern: str | None = key(
         None,

@@ -104,12 +104,15 @@ def set_up(requested: ConfigDict, cache: TrialCache, dataset: Dataset | None = N
     model, data = ModelConfig.of(suited.model), DataConfig.of(suited.data)
     factory = cache.factory.get(model, lambda: model_factory(model.name, model.args, model.dropout))
 
+    is_backbone = start.is_pretrained or requested.train.method == "linear_probe"
+    has_features = is_backbone and start.network_name in BUILT_IN
+
     def load() -> Dataset:
-        features = partial(_features, start, data) if start.network_name in BUILT_IN else None
+        features = partial(_features, start, data) if has_features else None
         found = dataset or load_dataset(data, hardware.on_accelerator(), features=features)
         return _with_seen_marked(found, start)
 
-    loaded = cache.dataset.get((data, init_from, dataset), load)
+    loaded = cache.dataset.get((data, init_from, has_features, dataset), load)
     labels, shape, classes = loaded.splits["train"].labels, loaded.image_shape, len(loaded.classes)
     config = resolve(
         suited, labels, lambda: cache.may_flip.get(loaded, lambda: flips_keep_the_class(loaded))

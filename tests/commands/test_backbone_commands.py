@@ -77,6 +77,14 @@ def test_audit_finds_the_wrong_labels_without_computing_a_picture(probed, capsys
     assert suspects(probed, capsys) == set(WRONG)
 
 
+@pytest.mark.slow
+def test_a_probe_lends_its_backbone_to_any_run(configured, settings, tiny_run, tmp_path, capsys):
+    recipe, run = tmp_path / "recipe.json", shutil.copytree(tiny_run, tmp_path / "run")
+    recipe.write_text(configured("probe", **settings, data__image_size=12).to_json())
+    rows = cifar_jax.audit(run, proxy_model=str(recipe))
+    assert len(rows) == 96 and "linear heads" in capsys.readouterr().err
+
+
 def test_without_a_pretrained_backbone_there_is_no_novelty(tiny_run):
     with pytest.raises(InputError, match="pretrained backbone"):
         cifar_jax.load(tiny_run).novelty(pictures([0], 0))
