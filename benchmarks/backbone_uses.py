@@ -2,8 +2,8 @@
 
     python -m benchmarks.backbone_uses novelty audit groups
 
-Each trial trains the recipe `probe` on a folder of the flowers, with nothing set but the source.
-They are read from $CIFAR_JAX_DATA/flowers. docs/features.md has the results.
+It uses the recipe `probe` on the flowers, with nothing set but the source. They
+are read from $CIFAR_JAX_DATA/flowers. docs/features.md has the results.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 import cifar_jax
 from benchmarks.probe_accuracy import CACHE, DATA, config_for, draw, everything_in, quiet, train
 from cifar_jax.data.dataset import Split
+from cifar_jax.inference.novelty import Novelty
 from cifar_jax.training.setup import set_up
 
 FLOWERS = DATA / "flowers"
@@ -27,16 +28,17 @@ SUBJECTS, VIEWS = 8, 4  # of each class, and of each subject
 
 
 def novelty(scratch: Path) -> None:
-    """Leave out each class in turn, and rate it beside unseen pictures of the other four."""
+    """Leave out each class in turn, and rate it beside unseen pictures of the other four.
+
+    It calls the function that `train` calls, but writes no run folders.
+    """
     pool, features = everything_in(FLOWERS)
-    for each in (200, 25, 5):
+    for each in (500, 25, 5):
         drawn, fresh = draw(pool, each, seed=0)
         aurocs, false_alarms, found = [], [], []
         for unknown in np.unique(pool.labels):
-            known = pool.ids[drawn[pool.labels[drawn] != unknown]]
-            with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                run = train(copied(known, known, Path(folder, "photos")), Path(folder, "run"))
-                rate = cifar_jax.load(run).model.novelty
+            known = drawn[pool.labels[drawn] != unknown]
+            rate = Novelty.fit(features[known], pool.labels[known], pool.groups[known])
             assert rate is not None
             scores, is_unknown = rate(features[fresh]), pool.labels[fresh] == unknown
             aurocs.append(roc_auc_score(is_unknown, scores))

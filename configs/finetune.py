@@ -14,7 +14,6 @@ def get_config() -> configs.ConfigDict:
     # The first limit is for a CPU, and the second for a GPU or TPU.
     config.data.max_image_size = (128, 224)
     config.data.balance = "auto"
-    config.data.group_by_features = True  # as in `probe`, so that both have the same splits
     # The backbone, the size and the groups are `probe`'s, so the two share features and splits.
     config.data.group_by_features = True
     # Take the architecture from the pretrained weights.

@@ -1,6 +1,7 @@
 """How unlike the training pictures a picture is. Confidence cannot say: it always sums to one.
 
-A picture's *familiarity* is the cosine between its features and the nearest class's mean features.
+A picture's *familiarity* is the cosine between its features and the nearest class's mean features,
+seen from a point amid the classes, so that what all of them have in common counts for little.
 Its *novelty* is the share of held-out pictures that are more familiar than it is. So ordinary
 pictures spread evenly from 0 to 1, and one in twenty of them lies above 0.95.
 
@@ -13,9 +14,11 @@ from typing import Self
 
 import numpy as np
 
-from cifar_jax.inference.logit_tables import per_image, row_blocks
+from cifar_jax.inference.logit_tables import row_blocks
 
 FEWEST_GROUPS = 3  # in a class, for it to have a mean
+# How far that point lies towards the mean of the classes. At 1, a lone class would sit on it.
+CENTRING = 0.9
 FEWEST_HELD_OUT = 5
 MOST_HELD_OUT = 1000  # more would only add decimals
 
@@ -24,7 +27,7 @@ MOST_HELD_OUT = 1000  # more would only add decimals
 class Novelty:
     """What a model keeps in order to rate pictures by their novelty."""
 
-    centres: np.ndarray  # float32 (classes, features), of length 1
+    centres: np.ndarray  # float32 (classes, features): means of features that were scaled to 1
     held_out: np.ndarray  # float32: the familiarity of held-out pictures, ascending
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
@@ -57,24 +60,24 @@ class Novelty:
         weights, sums = 1 / sizes[cell_of], np.zeros((labels.max() + 1, features.shape[1]))
         for rows in row_blocks(features):
             np.add.at(sums, labels[rows], _unit(features[rows]) * weights[rows, None])
-        has_centre = np.bincount(cells[:, 0]) >= FEWEST_GROUPS
-        if not has_centre.any():
+        counts = np.bincount(cells[:, 0])
+        if not (has_centre := counts >= FEWEST_GROUPS).any():
             return None
-        centres = _unit(sums[has_centre]).astype(np.float32)
+        centres = (sums[has_centre] / counts[has_centre, None]).astype(np.float32)
+
+        def without(group: int) -> np.ndarray:
+            """The familiarity of a group's pictures, to means that leave them out."""
+            members, rest = np.flatnonzero(groups == group), centres.copy()
+            for label in np.unique(labels[members][has_centre[labels[members]]]):
+                own = _unit(features[members[labels[members] == label]]).mean(axis=0)
+                rest[has_centre[:label].sum()] = (sums[label] - own) / (counts[label] - 1)
+            return _familiarity(features[members], rest)
+
         if held_out is not None:
             scores = _familiarity(held_out, centres)
         else:
-            scores, all_centres = np.zeros(0), _unit(sums) * has_centre[:, None]
-            names, found = np.unique(groups), []
-            for name in np.random.default_rng(0).permutation(names)[:MOST_HELD_OUT]:
-                members = np.flatnonzero(groups == name)
-                own = _unit(features[members])
-                cosines = np.where(has_centre, own @ all_centres.T, -1)
-                for label in np.unique(labels[members][has_centre[labels[members]]]):
-                    rest = sums[label] - own[labels[members] == label].mean(axis=0)
-                    cosines[:, label] = own @ _unit(rest)
-                found.append(cosines.max(axis=1))
-            scores = np.concatenate(found)
+            drawn = np.random.default_rng(0).permutation(np.unique(groups))[:MOST_HELD_OUT]
+            scores = np.concatenate([without(group) for group in drawn])
         if len(scores) < FEWEST_HELD_OUT:
             return None
         places = np.linspace(0, len(scores) - 1, min(len(scores), MOST_HELD_OUT)).round()
@@ -82,7 +85,10 @@ class Novelty:
 
 
 def _familiarity(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return per_image(lambda block: ((_unit(block) @ centres.T).max(axis=1),), features)[0]
+    origin = CENTRING * centres.mean(axis=0)
+    directions = _unit(centres - origin).T
+    blocks = (_unit(_unit(features[rows]) - origin) for rows in row_blocks(features))
+    return np.concatenate([(block @ directions).max(axis=1) for block in blocks])
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

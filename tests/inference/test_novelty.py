@@ -20,7 +20,11 @@ def test_it_is_the_share_of_held_out_pictures_that_are_more_familiar():
     labels = np.arange(30) % 3
     train, held_out, new = (draw(labels, seed) for seed in (1, 2, 3))
     means = [normalize(train)[labels == label].mean(axis=0) for label in range(3)]
-    theirs, ours = (cosine_similarity(each, means).max(axis=1) for each in (held_out, new))
+    origin = 0.9 * np.mean(means, axis=0)
+    theirs, ours = (
+        cosine_similarity(normalize(each) - origin, means - origin).max(axis=1)
+        for each in (held_out, new)
+    )
     found = Novelty.fit(train, labels, held_out=held_out)(new)
     np.testing.assert_allclose(found, (theirs > ours[:, None]).mean(axis=1))
 
