@@ -216,7 +216,7 @@ def _without_small_splits(data: DataConfig, grouping: Grouping, has_validation: 
         share = getattr(data, name)
         if share == KEYS[f"data.{name}"].default and share * groups < data.cross_validate_below:
             dropped[name] = 0.0
-    return dataclasses.replace(data, **dropped)
+    return dataclasses.replace(data, **dropped) if dropped else data
 
 
 def _describe_groups(grouping: Grouping) -> dict[str, Any]:
