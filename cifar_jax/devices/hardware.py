@@ -75,6 +75,11 @@ class Placement:
         """The number of devices."""
         return self.mesh.size
 
+    @property
+    def threads(self) -> int:
+        """The number of CPU cores that each device has to itself."""
+        return 1 if self.single_cores else max(cores() // len(self.mesh.local_devices), 1)
+
     def sharding(self, *axes: str | None) -> NamedSharding:
         """Return the layout that splits an array wherever `axes` has `AXIS`, and else copies it."""
         return NamedSharding(self.mesh, PartitionSpec(*axes))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cifar_jax import objective, ops
+from cifar_jax import objective
 from cifar_jax.errors import CifarJaxError
 from cifar_jax.files import write_bytes, write_json
 from cifar_jax.inference import stablehlo
@@ -36,11 +36,10 @@ def whole_model(classifier: Classifier, one_view: Traceable | None = None) -> Tr
 
     def probabilities(pixels: jax.Array) -> jax.Array:
         pixels = pixels.astype(jnp.float32)
-        with ops.settings(reference=True):  # other runtimes have fast convolutions of their own
-            if one_view:
-                logits = mean_over_views(one_view, pixels, classifier.model.views)[0]
-            else:
-                logits = classifier.traced_logits(classifier.model.weights, pixels)
+        if one_view:
+            logits = mean_over_views(one_view, pixels, classifier.model.views)[0]
+        else:
+            logits = classifier.traced_logits(classifier.model.weights, pixels)
         return jax.nn.softmax(logits / classifier.temperature)
 
     return probabilities

@@ -12,6 +12,7 @@ import numpy as np
 
 from cifar_jax.data.dataset import Split
 from cifar_jax.data.images.decoding import ImageFormat
+from cifar_jax.devices.hardware import place
 from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
@@ -21,6 +22,7 @@ from cifar_jax.inference.opening import as_folder, find_model
 from cifar_jax.inference.runner import DeviceWeights, Program, Runner, Weights
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.objective import Objective
+from cifar_jax.ops.cpu.bridge import machine_for
 from cifar_jax.runs.folder import Run
 
 
@@ -59,6 +61,7 @@ class Classifier:
             model.image_shape,
             model.network.flops,
             name=model.computation,
+            fusable=not model.stablehlo,
         )
 
     def logits(self, images: Any) -> np.ndarray:
@@ -180,7 +183,11 @@ class Classifier:
     @functools.cached_property
     def forward(self) -> Callable[[jax.Array], jax.Array]:
         """`logits` as a JAX function of pixels from 0 to 255, which can be differentiated."""
-        return functools.partial(jax.jit(self.traced_logits), jax.device_put(self.model.weights))
+        from cifar_jax.ops.cpu.fusion import fuse
+
+        machine = None if self.model.stablehlo else machine_for(place(1, 0))
+        logits = fuse(self.traced_logits, machine) if machine else self.traced_logits
+        return functools.partial(jax.jit(logits), jax.device_put(self.model.weights))
 
     @functools.cached_property
     def feature_gradients(

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 
-from cifar_jax import ops
 from cifar_jax.errors import InputError
 from cifar_jax.inference.runner import Program, Weights
 from cifar_jax.models import calling
@@ -92,7 +91,7 @@ def module_program(module: nn.Module, has_feature_map: bool) -> Program:
                     maps.append(output)
                 return output
 
-            with ops.settings(reference=True), nn.intercept_methods(tap):
+            with nn.intercept_methods(tap):
                 scores = logits(weights, pixels)
             return (scores * jax.nn.one_hot(classes, scores.shape[1])).sum(), maps
 

@@ -20,7 +20,8 @@ from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import cached_executable, compiled
 from cifar_jax.devices.hardware import AXIS, LANE_FLOPS, Placement, place
-from cifar_jax.ops import settings
+from cifar_jax.ops.cpu import bridge
+from cifar_jax.ops.jaxprs import Staged
 
 Weights = dict[str, Any]  # by path, such as `params/stem/conv/kernel` or `preprocessing/mean`
 
@@ -39,15 +40,21 @@ BLOCK_BYTES = 64 << 20  # of a split's pixels, or of its logits, in memory at a 
 
 
 class Compiled(NamedTuple):
-    call: Callable[..., jax.Array]
+    """The forward pass for one batch size: `finish(prepare(weights), pixels)`."""
+
+    prepare: Callable[[Weights], Any]
+    finish: Callable[[Any, Array], Array]
     placement: Placement
 
 
 class DeviceWeights:
-    """A model's weights. They are copied to the devices once, when they are first needed there."""
+    """A model's weights. They are made ready for a program once, when it first needs them."""
 
     def __init__(self, weights: Weights) -> None:
-        self.on = functools.cache(lambda placement: placement.replicate(weights))
+        self.on_host = weights
+        self.prepared = functools.cache(
+            lambda prepare, placement: prepare(placement.replicate(weights))
+        )
 
 
 class Runner:
@@ -59,9 +66,13 @@ class Runner:
         image_shape: tuple[int, int, int],
         flops: int,
         name: object = None,
+        fusable: bool = True,
     ) -> None:
-        """With a `name` that identifies `logits`, later processes need not even trace it."""
-        self._logits, self._flops, self._name = logits, flops, name
+        """With a `name` that identifies `logits`, later processes need not even trace it.
+
+        A stored program is not `fusable`: the CPU's kernels cannot see into it.
+        """
+        self._logits, self._flops, self._name, self._fusable = logits, flops, name, fusable
         self._compiled: dict[int, Compiled] = {}
         self.compile_seconds = 0.0
         accelerated = hardware.on_accelerator()
@@ -100,31 +111,47 @@ class Runner:
         return self.batch_size * min(max(BLOCK_BYTES // batch_bytes, 1), 16)
 
     def _dispatch(self, weights: DeviceWeights, batch: np.ndarray) -> jax.Array:
-        known = self._compiled.get(len(batch))
-        placement = known.placement if known else place(len(batch), self._flops)
-        arguments = weights.on(placement), jax.device_put(batch, placement.sharding(AXIS))
-        if known is None:
+        if len(batch) not in self._compiled:
             started = time.perf_counter()
-            make = (
-                functools.partial(cached_executable, (self._name, batch.shape))
-                if self._name
-                else compiled
-            )
-            known = Compiled(make(self._mapped(placement), arguments, placement), placement)
-            self._compiled[len(batch)] = known
+            self._compiled[len(batch)] = self._compile(weights, batch)
             self.compile_seconds += time.perf_counter() - started
-        return known.call(*arguments)
+        prepare, finish, placement = self._compiled[len(batch)]
+        return finish(weights.prepared(prepare, placement), batch)
 
-    def _mapped(self, placement: Placement) -> Callable[[Weights, jax.Array], jax.Array]:
-        def classify(weights: Weights, pixels: jax.Array) -> jax.Array:
-            with settings(chunked=placement.single_cores):
-                return self._logits(weights, pixels)
-
+    def _compile(self, weights: DeviceWeights, batch: np.ndarray) -> Compiled:
+        placement = place(len(batch), self._flops)
         whole, divided = PartitionSpec(), PartitionSpec(AXIS)
-        return jax.shard_map(
-            classify,
-            mesh=placement.mesh,
-            in_specs=(whole, divided),
-            out_specs=divided,
-            check_vma=False,
+        pixels = jax.device_put(batch, placement.sharding(AXIS))
+        placed = placement.replicate(weights.on_host)
+
+        def program(name: str, function: Any, arguments: Any, inputs: Any, output: Any) -> Any:
+            mapped = jax.shard_map(
+                function, mesh=placement.mesh, in_specs=inputs, out_specs=output, check_vma=False
+            )
+            if self._name is None:
+                return compiled(mapped, arguments, placement)
+            return cached_executable(
+                (self._name, name, self._fusable, batch.shape), mapped, arguments, placement
+            )
+
+        machine = bridge.machine_for(placement) if self._fusable else None
+        if machine is None:
+            finish = program("logits", self._logits, (placed, pixels), (whole, divided), divided)
+            return Compiled(dict, finish, placement)
+
+        # The kernels want the weights transformed and packed, which is done once for all batches.
+        @functools.cache
+        def staged() -> Staged:
+            from cifar_jax.ops.cpu.fusion import fuse
+
+            share = np.zeros((len(batch) // placement.count, *batch.shape[1:]), batch.dtype)
+            fused = fuse(self._logits, machine._replace(differentiable=False))
+            return Staged(fused, weights.on_host, share)
+
+        bridge.register(machine.tile)
+        prepare = program("prepare", lambda w: staged().prepare(w), (placed,), (whole,), whole)
+        arguments = weights.prepared(prepare, placement), pixels
+        finish = program(
+            "finish", lambda *a: staged().finish(*a), arguments, (whole, divided), divided
         )
+        return Compiled(prepare, finish, placement)

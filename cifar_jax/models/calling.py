@@ -1,7 +1,7 @@
 """The one way to initialise and to call a network.
 
 Flax's own Conv, BatchNorm and Dropout are adapted on the way, so that a user's plain module gets
-the tuned convolution, and trains the same on any number of devices.
+the chosen precision, and trains the same on any number of devices.
 """
 
 import functools
@@ -17,9 +17,9 @@ from jax import Array, lax
 from cifar_jax import ops
 from cifar_jax.errors import InputError
 from cifar_jax.models.layers import SHARED_STREAM, drop, dropout_key
+from cifar_jax.ops.cpu.fusion import NHWC, fuse
 
 Variables = dict[str, Any]
-NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
 LOSSES = "losses"  # What a network stores with `self.sow("losses", ...)` is added to the loss.
 SOWN = ("intermediates", LOSSES)  # A call fills these collections, and they hold no weights.
 
@@ -38,8 +38,7 @@ def initialize(module: nn.Module, key: Array, images: Array) -> Variables:
     Most layers read only the shape of `images`, but a whitening layer computes its kernel from
     them.
     """
-    with ops.settings(reference=True):
-        variables = module.init(key, images, method=_call(module, train=False))
+    variables = module.init(key, images, method=_call(module, train=False))
     return {"params": {}} | {name: part for name, part in variables.items() if name not in SOWN}
 
 
@@ -54,8 +53,8 @@ def train(module: nn.Module, variables: Variables, images: Array, key: Array) ->
 
     Raises InputError if it returns anything but logits, or sows a loss where Flax would drop it.
     """
-    call = functools.partial(_apply_in_training, module, variables, key)
-    logits, buffers = call(images)
+    call, machine = functools.partial(_apply_in_training, module), ops.current().machine
+    logits, buffers = (fuse(call, machine) if machine else call)(variables, key, images)
     losses = jax.tree.leaves(buffers.pop(LOSSES, {}))
     if not losses:
         return TrainingPass(logits, buffers, None)
@@ -63,7 +62,7 @@ def train(module: nn.Module, variables: Variables, images: Array, key: Array) ->
     # A loss for each image is averaged, like the cross-entropy; anything else, such as a loss for
     # each layer of a scan, is summed. The images' axes are those that grow with the batch.
     larger = jax.ShapeDtypeStruct((2 * len(images), *images.shape[1:]), images.dtype)
-    grown = jax.tree.leaves(jax.eval_shape(call, larger)[1][LOSSES])
+    grown = jax.tree.leaves(jax.eval_shape(call, variables, key, larger)[1][LOSSES])
     total = jnp.zeros((), logits.dtype)
     for loss, other in zip(map(jnp.asarray, losses), grown, strict=True):
         image_axes = [axis for axis in range(loss.ndim) if loss.shape[axis] != other.shape[axis]]
@@ -114,7 +113,7 @@ def _adapt(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> An
     if context.method_name != "__call__":
         pass
     elif isinstance(layer, nn.Conv) and layer.conv_general_dilated is None:
-        changes["conv_general_dilated"] = _tuned_conv
+        changes["conv_general_dilated"] = _conv_at_precision
     elif isinstance(layer, nn.BatchNorm):
         changes["axis_name"] = settings.axis_name
         changes["momentum"] = 0.0 if settings.fresh_statistics else layer.momentum
@@ -153,7 +152,9 @@ def _dropout(
     return drop(inputs, layer.rate, key, shared)
 
 
-def _tuned_conv(x: Array, kernel: Array, strides: Any, padding: Any, **options: Any) -> Array:
+def _conv_at_precision(
+    x: Array, kernel: Array, strides: Any, padding: Any, **options: Any
+) -> Array:
     """Take the place of `lax.conv_general_dilated`, except in dilated and grouped convolutions."""
     dilations = [*(options.get("lhs_dilation") or ()), *(options.get("rhs_dilation") or ())]
     if isinstance(padding, str):

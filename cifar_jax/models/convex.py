@@ -28,8 +28,8 @@ from cifar_jax.models.layers import (
     Dropout,
     Initializer,
     Maps,
-    can_halve,
     conv_norm,
+    halve,
     uniform,
     whitening_kernel,
 )
@@ -139,7 +139,7 @@ class WhitenedConv(nn.Module):
         basis = self.variable("constants", "basis", directions).value
         kernel = basis @ self.param("kernel", uniform(count), (count, self.features))
         padding = ((size - 1) // 2, size // 2)
-        return ops.conv(x, kernel, padding=(padding, padding), pool=can_halve(x))
+        return halve(ops.conv(x, kernel, padding=(padding, padding)))
 
 
 class IOCConv(ConvexOrTwin):

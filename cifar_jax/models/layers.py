@@ -1,4 +1,4 @@
-"""Layers with PyTorch's defaults, built on our fast operations, and their initial weights.
+"""Layers with PyTorch's defaults, and their initial weights.
 
 You can use them in your own networks too.
 """
@@ -37,7 +37,7 @@ class Conv(nn.Module):
         stride: The distance between two output pixels, in input pixels.
         use_bias: Whether a learnt bias is added.
         identity: Whether the first filters start as copies of the input channels.
-        pool: Whether a 2 x 2 max-pool follows, which is faster than pooling separately.
+        pool: Whether a 2 x 2 max-pool follows.
         nonnegative: Whether training keeps the kernel at 0 or above.
         kernel_init: The kernel's initialiser, in place of PyTorch's default.
     """
@@ -52,8 +52,7 @@ class Conv(nn.Module):
     kernel_init: Initializer | None = None
 
     @nn.compact
-    def __call__(self, x: Maps, fold: tuple[Array, Array] | None = None) -> Maps:
-        """Convolve `x`. `fold` is a gain and an offset for each channel, applied to the weights."""
+    def __call__(self, x: Maps) -> Maps:
         shape = (self.size, self.size, x.shape[-1], self.features)
         initializer = uniform(math.prod(shape[:-1]))
         kernel_init = self.kernel_init or initializer
@@ -63,11 +62,9 @@ class Conv(nn.Module):
             shape,
         )
         bias = self.param("bias", initializer, shape[-1:]) if self.use_bias else None
-        if fold is not None:
-            gain, offset = fold
-            kernel, bias = kernel * gain, offset if bias is None else bias * gain + offset
         pad = (self.size // 2, self.size // 2)
-        y = ops.conv(x, kernel, (self.stride, self.stride), (pad, pad), self.pool and can_halve(x))
+        y = ops.conv(x, kernel, (self.stride, self.stride), (pad, pad))
+        y = ops.max_pool(y) if self.pool and can_halve(x) else y
         return y if bias is None else y + bias.astype(y.dtype)
 
 
@@ -100,7 +97,8 @@ class BatchNorm(nn.Module):
 
     def __call__(self, x: Float[Array, "*batch channels"], train: bool) -> Array:
         if not train:
-            gain, offset = self.affine()
+            gain = self._scale() * lax.rsqrt(self.var.value + self.epsilon)
+            offset = self.bias - self.mean.value * gain
             return (x * gain + offset).astype(x.dtype)
         y, mean, variance = ops.batch_norm(x, self._scale(), self.bias, self.epsilon)
         if not self.is_initializing():
@@ -113,23 +111,10 @@ class BatchNorm(nn.Module):
     def _scale(self) -> Array:
         return jnp.ones_like(self.bias) if self.scale is None else self.scale
 
-    def affine(self) -> tuple[Array, Array]:
-        """Return the gain and the offset that this layer amounts to outside training."""
-        gain = self._scale() * lax.rsqrt(self.var.value + self.epsilon)
-        return gain, self.bias - self.mean.value * gain
-
 
 def conv_norm(x: Maps, conv: Conv, norm: BatchNorm | None, train: bool) -> Maps:
-    """Return `norm(conv(x), train)`, or just `conv(x)` if `norm` is None.
-
-    Outside training, BatchNorm is folded into the convolution's weights, which saves a pass.
-    """
-    if norm is None:
-        return conv(x)
-    # A learnt scale may be negative, and a negative factor cannot be moved before a max-pool.
-    if train or ops.current().reference or (conv.pool and norm.use_scale and not norm.nonnegative):
-        return norm(conv(x), train)
-    return conv(x, fold=norm.affine())
+    """Return `norm(conv(x), train)`, or just `conv(x)` if `norm` is None."""
+    return conv(x) if norm is None else norm(conv(x), train)
 
 
 class Dense(nn.Module):
@@ -153,7 +138,7 @@ class Dense(nn.Module):
     def __call__(self, x: Float[Array, "batch inputs"]) -> Float[Array, "batch features"]:
         default, shape = uniform(x.shape[-1]), (x.shape[-1], self.features)
         name = _parameter_name("kernel", self.nonnegative)
-        y = ops.dense(x, self.param(name, self.kernel_init or default, shape))
+        y = x @ self.param(name, self.kernel_init or default, shape)
         return y + self.param("bias", self.bias_init or default, shape[1:]) if self.use_bias else y
 
 

@@ -28,6 +28,7 @@ from cifar_jax.devices.memory import HeapTrimmer
 from cifar_jax.models import calling
 from cifar_jax.models.tracing.structure import Structure
 from cifar_jax.objective import Objective
+from cifar_jax.ops.cpu.bridge import machine_for
 from cifar_jax.training.optimizers import peak_rate, rate_schedule
 from cifar_jax.training.plan import Plan, Stage
 from cifar_jax.training.state import TrainState, initial_state
@@ -56,6 +57,7 @@ class Engine:
                 f"{plan.microbatch_size // self.placement.count} at a time: one device's share"
             )
         accelerated = hardware.on_accelerator()
+        machine = machine_for(self.placement, config.train.precision)
         self.task = Task(
             config,
             structure.module,
@@ -63,8 +65,8 @@ class Engine:
             plan,
             structure.kernels,
             half_activations=accelerated and config.train.precision != "float32",
-            single_cores=self.placement.single_cores,
-            avoid_loops=not accelerated and structure.has_xla_convolution,
+            machine=machine,
+            avoid_loops=machine is not None and structure.has_xla_convolution(machine),
         )
         self.compile_seconds = 0.0
         self._programs: dict[Hashable, Callable[..., Any]] = {}

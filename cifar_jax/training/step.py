@@ -24,6 +24,7 @@ from cifar_jax.models import calling
 from cifar_jax.models.calling import Variables
 from cifar_jax.models.tracing.kernels import Kernels
 from cifar_jax.objective import Objective
+from cifar_jax.ops.cpu.plan import Machine
 from cifar_jax.training import optimizers
 from cifar_jax.training.plan import Plan, Stage
 from cifar_jax.training.state import Metrics, TrainState, average_weights
@@ -39,7 +40,7 @@ class Task:
     plan: Plan
     kernels: Kernels  # which of the parameters are kernels, as weight decay and Muon must know
     half_activations: bool = False  # Feature maps are bfloat16, as suits an accelerator.
-    single_cores: bool = False  # Each device is one core of a CPU.
+    machine: Machine | None = None  # On a CPU, what the fused kernels must know of it.
     # XLA's own convolution has a 30 times slower gradient inside a compiled loop on a CPU.
     avoid_loops: bool = False
 
@@ -49,12 +50,7 @@ class Task:
 
     def op_settings(self, **more: Any) -> Any:
         """A context in which the layers use this task's precision and suit its devices."""
-        return ops.settings(
-            precision=self.config.train.precision,
-            half_activations=self.half_activations,
-            chunked=self.single_cores,
-            **more,
-        )
+        return ops.settings(half_activations=self.half_activations, machine=self.machine, **more)
 
 
 def loss_fn(

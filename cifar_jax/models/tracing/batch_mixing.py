@@ -15,7 +15,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from cifar_jax import ops
 from cifar_jax.devices.compiling import compiled
 from cifar_jax.models import calling
 from cifar_jax.models.layers import BatchNorm
@@ -67,7 +66,7 @@ def _nudged(rng: np.random.Generator, array: np.ndarray) -> np.ndarray:
 
 def _both_modes(module: nn.Module, variables: calling.Variables, images: Array) -> Any:
     """Return the logits outside training and in it, and training's buffers and sown loss."""
-    with ops.settings(reference=True), jax.default_matmul_precision("float32"):
+    with jax.default_matmul_precision("float32"):
         inferred = calling.infer(module, variables, images)
         with nn.intercept_methods(_skip_batch_norm):
             trained = calling.train(module, variables, images, jax.random.key(0))

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from jax.extend import core
 
-CONVOLUTION = "conv_general_dilated"
+from cifar_jax.ops.jaxprs import CONVOLUTION, inner_jaxprs
 
 
 class Flow(NamedTuple):
@@ -43,18 +43,6 @@ def read_graph(jaxpr: Any) -> Graph:
     return graph
 
 
-def cpu_primitives(jaxpr: Any) -> set[str]:
-    """Return the names of the operations that `jaxpr` runs on a CPU."""
-    names = set()
-    for equation in jaxpr.eqns:
-        names.add(equation.primitive.name)
-        inner = list(inner_jaxprs(equation))
-        if platforms := equation.params.get("branches_platforms"):
-            inner = [next(j for j, p in zip(inner, platforms, strict=True) if not p or "cpu" in p)]
-        names.update(*map(cpu_primitives, inner))
-    return names
-
-
 def outline(closed: Any) -> list[Any]:
     """List each operation with its inputs and numbers: enough to tell two computations apart.
 
@@ -83,14 +71,6 @@ def _is_numeric(value: Any) -> bool:
     return (
         all(map(_is_numeric, value)) if isinstance(value, tuple) else isinstance(value, int | float)
     )
-
-
-def inner_jaxprs(equation: Any) -> Iterator[Any]:
-    """Yield the bodies of a call, a loop or a branch."""
-    for value in equation.params.values():
-        for item in value if isinstance(value, tuple) else (value,):
-            if isinstance(item, core.Jaxpr | core.ClosedJaxpr):
-                yield getattr(item, "jaxpr", item)
 
 
 def _merge(flows: Sequence[Flow | None]) -> Flow | None:

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
-from cifar_jax.models.tracing.graph import CONVOLUTION, inner_jaxprs
+from cifar_jax.ops.jaxprs import CONVOLUTION, inner_jaxprs
 
 NEVER_KERNELS = re.compile(r"bias$|embed(ding)?s?$")  # even if a layer multiplies by them
 STACKED = -1  # marks a parameter's axis from which one layer has been picked

@@ -13,14 +13,16 @@ import jax.numpy as jnp
 from flax.errors import ModifyScopeVariableError
 from flax.traverse_util import flatten_dict
 
-from cifar_jax import ops
 from cifar_jax.errors import InputError
 from cifar_jax.models import calling
 from cifar_jax.models.building import BUILT_IN
 from cifar_jax.models.layers import BatchNorm
 from cifar_jax.models.tracing.batch_mixing import BatchMixing, probe_batch_mixing
-from cifar_jax.models.tracing.graph import CONVOLUTION, cpu_primitives, read_graph
+from cifar_jax.models.tracing.graph import read_graph
 from cifar_jax.models.tracing.kernels import Kernels, find_kernels
+from cifar_jax.ops.cpu.fusion import fuse
+from cifar_jax.ops.cpu.plan import Machine
+from cifar_jax.ops.jaxprs import CONVOLUTION, primitives
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,10 @@ class Structure:
             return BatchMixing()
         return probe_batch_mixing(self.module, self.image.shape[1:])
 
-    @cached_property
-    def has_xla_convolution(self) -> bool:
-        """Whether some convolution runs on XLA's slow CPU code, and not on ours."""
-        infer = jax.make_jaxpr(partial(calling.infer, self.module))
-        return CONVOLUTION in cpu_primitives(infer(self.variables, self.image).jaxpr)
+    def has_xla_convolution(self, machine: Machine) -> bool:
+        """Return whether some convolution runs on XLA's slow CPU code, and not on our kernels."""
+        infer = jax.make_jaxpr(fuse(partial(calling.infer, self.module), machine))
+        return CONVOLUTION in primitives(infer(self.variables, self.image).jaxpr)
 
     @property
     def norm_momentum(self) -> float:
@@ -111,7 +112,7 @@ def trace(
         return output
 
     def infer(variables: calling.Variables, image: jax.Array) -> jax.Array:
-        with ops.settings(reference=True), nn.intercept_methods(record):
+        with nn.intercept_methods(record):
             return calling.infer(module, variables, image)
 
     def initialize(image: jax.Array) -> calling.Variables:
@@ -182,10 +183,8 @@ def trace_training(
 
     def everything(key: jax.Array, images: jax.Array, resized: jax.Array) -> Any:
         variables = calling.initialize(module, key, images)
-        with ops.settings(reference=True):
-            return calling.infer(module, variables, images), calling.train(
-                module, variables, resized, key
-            )
+        logits = calling.infer(module, variables, images)
+        return logits, calling.train(module, variables, resized, key)
 
     shapes = image_shape, (*(size or image_shape[:2]), image_shape[2])
     batches = (jax.ShapeDtypeStruct((2, *shape), jnp.float32) for shape in shapes)

@@ -1,0 +1,329 @@
+"""What a kernel is told about its work. All of it is whole numbers, settled while JAX traces.
+
+Every convolution is three steps. It *spreads* each tile of its source into rows of numbers,
+multiplies those rows by the weights, and *collects* the products into a tile of its target. The
+rows come in *groups*, each with weights of its own. For Winograd a group is a point. Otherwise a
+row is the patch that one pixel reads (im2col), and a group is that pixel's place in the tile.
+
+The gradient is the same convolution the other way round: its source is dy, its target is dx, and
+its kernel is flipped. The kernel's gradient is the product of the source's rows with what stands
+in the target's place, so it reuses them.
+
+No choice here depends on a timing, which would make results differ between runs.
+"""
+
+import math
+from typing import NamedTuple
+
+from cifar_jax.ops.cpu.winograd import best_tile
+
+Pair = tuple[int, int]
+
+CONVOLVE, PASS, PACK = range(3)  # the jobs: with a kernel, without one, or just the kernel
+IDENTITY, RELU, SILU, GELU = range(4)
+ROWS = 6  # of the block of a product that stays in the CPU's registers
+LINE = 16  # floats in a cache line
+SLICE = 64  # A tile is transformed this many channels at a time, to stay in the fastest cache.
+
+ENTRY_WORDS = 8  # describe each buffer to the kernel: its name, dtype, rank and shape
+
+FEW_CHANNELS = 12  # With fewer, Winograd's transforms cost more than they save.
+SHORT_SUM = 32  # A product that sums fewer terms than this gains nothing from bfloat16.
+CHUNK_FLOATS = 100_000  # The rows of the tiles that are multiplied together about fill a cache.
+CHUNK_TILES = 48, 192  # With fewer tiles, reading the weights costs more than multiplying by them.
+BLOCK_FLOATS = 1_200_000  # More weights than this are used a block of output channels at a time.
+THREAD_PRODUCTS = 1_000_000  # Fewer multiplications are not worth waking a thread for.
+
+
+class Tile(NamedTuple):
+    """The CPU's registers, as far as the kernels depend on them."""
+
+    width: int  # floats in a vector
+    dot_products: bool = False  # It multiplies pairs of bfloat16 in one instruction.
+
+    @property
+    def columns(self) -> int:
+        """The width of the block of a product that stays in the registers."""
+        return 2 * self.width
+
+
+class Maps(NamedTuple):
+    """The shape of one image's feature maps."""
+
+    height: int
+    width: int
+    channels: int
+
+
+class Pool(NamedTuple):
+    """A max-pool. With a window of 1 there is none."""
+
+    window: int = 1
+    stride: int = 1
+    padding: int = 0
+
+    def of(self, maps: Maps) -> Maps:
+        """Return the shape of the pooled maps."""
+        height, width = ((n + 2 * self.padding - self.window) // self.stride + 1 for n in maps[:2])
+        return Maps(height, width, maps.channels)
+
+
+class Axis(NamedTuple):
+    """How the height or the width is cut into tiles."""
+
+    tiles: int
+    tile: int  # the target's pixels in each
+    window: int  # the source's pixels that each reads
+    step: int  # the distance between two windows
+    before: int  # the zeros that pad the source's start
+    taps: int  # the kernel's size
+    reach: int  # the padding, counted in the kernel's taps
+    groups: int
+
+
+class Scratch(NamedTuple):
+    """Where each part of a thread's working memory starts, counted in floats."""
+
+    source: int  # the rows of pixels that one line of tiles reads
+    target: int  # the rows of pixels that it writes
+    partner: int  # the same rows of the map that the kernel's gradient is taken against
+    pooled: int  # one row of a pool's gradient
+    halfway: int  # a tile that is transformed along one axis
+    taps: int  # a few rows of the kernel
+    rows: int
+    products: int
+    partner_rows: int
+    pairs: int  # rows that are rounded to bfloat16
+    weights: int
+    d_weights: int
+    size: int
+
+
+class Plan(NamedTuple):
+    """One call of a kernel. A *pitch* is the distance in floats between two rows in memory."""
+
+    job: int
+    batch: int
+    x: Maps
+    y: Maps  # before the pool
+    pool: Pool
+    pooled: Maps
+    activation: int  # of x, as it is loaded
+    final_activation: int  # of y, as it is stored
+    backward: int  # The source is dy and the target is dx.
+    winograd: int
+    bfloat16: int
+    source: Maps
+    target: Maps
+    down: Axis
+    across: Axis
+    strip: int  # the lines of tiles that are stored together, so that a pool finds whole windows
+    chunk: int  # the tiles that are multiplied together
+    block: int  # the target's channels that are computed together
+    parts: int  # The lines of tiles are divided into so many, each with sums of its own.
+    threads: int
+    source_pitch: int
+    target_pitch: int
+    row_pitch: int
+    product_pitch: int
+    weight_pitch: int  # from one group to the next
+    scratch: Scratch
+
+
+class Convolution(NamedTuple):
+    """A convolution's geometry."""
+
+    window: Pair
+    strides: Pair
+    padding: tuple[Pair, Pair]
+    outputs: int
+
+    def of(self, maps: Maps) -> Maps:
+        """Return the shape of its result."""
+        sides = zip(maps[:2], self.padding, self.window, self.strides, strict=True)
+        height, width = ((n + sum(pad) - k) // stride + 1 for n, pad, k, stride in sides)
+        return Maps(height, width, self.outputs)
+
+
+class Layer(NamedTuple):
+    """An activation, a convolution, another activation and a pool. Each may be left out."""
+
+    batch: int
+    x: Maps
+    activation: int = IDENTITY
+    convolution: Convolution | None = None
+    final_activation: int = IDENTITY
+    pool: Pool = Pool()
+
+    @property
+    def y(self) -> Maps:
+        """The shape of the result, before the pool."""
+        return self.convolution.of(self.x) if self.convolution else self.x
+
+
+class Machine(NamedTuple):
+    """What the kernels run on."""
+
+    tile: Tile
+    threads: int = 1
+    precision: str = "float32"  # of the products; `auto` is bfloat16 wherever that is faster
+    differentiable: bool = True
+
+
+def make_plan(
+    layer: Layer, machine: Machine, backward: bool = False, kernel_gradient: bool = False
+) -> Plan:
+    """Return the plan of a layer's forward pass, or with `backward` that of its gradient."""
+    convolution, pool, columns = layer.convolution, layer.pool, machine.tile.columns
+    source, target = (layer.y, layer.x) if backward else (layer.x, layer.y)
+    winograd = bfloat16 = False
+    if convolution is None:
+        down, across = (_pool_axis(n, Pool() if backward else pool) for n in source[:2])
+    else:
+        gains = math.prod(convolution.window) * layer.x.channels >= SHORT_SUM
+        bfloat16 = machine.precision == "bfloat16" or (machine.precision == "auto" and gains)
+        is_usual = (convolution.window, convolution.strides) == ((3, 3), (1, 1))
+        winograd = is_usual and layer.x.channels >= FEW_CHANNELS
+        down, across = (
+            _axis(target[i], convolution, i, backward, winograd, bfloat16) for i in (0, 1)
+        )
+    groups = down.groups * across.groups
+    taps = 1 if winograd else math.prod(-(-axis.taps // axis.tile) for axis in (down, across))
+    terms = taps * source.channels
+    strip = 2 if convolution and pool.window > 1 and not backward and down.tile % 2 else 1
+
+    lines = layer.batch * down.tiles
+    work = lines * across.tiles * groups * terms * (target.channels if convolution else 16)
+    threads = max(min(machine.threads, work // THREAD_PRODUCTS), 1)
+    blocks = -(-groups * terms * target.channels // BLOCK_FLOATS) if convolution else 1
+    if convolution and lines * across.tiles < CHUNK_TILES[0] * threads:
+        blocks = _round_up(blocks, threads)  # Few tiles: the threads share out the weights instead.
+    block = _round_up(-(-target.channels // blocks), columns)
+    parts = min(threads // math.gcd(threads, -(-target.channels // block)), max(lines // strip, 1))
+    tiles = -(-lines // parts) * across.tiles
+    ideal = max(CHUNK_FLOATS // (groups * (terms + block)), terms // 4 if winograd else 0)
+    chunks = -(-tiles // min(max(ideal, CHUNK_TILES[0]), CHUNK_TILES[1]))
+    chunk = _round_up(-(-tiles // chunks), ROWS) if convolution else 0
+
+    span = max(across.before + source.width, (across.tiles - 1) * across.step + across.window)
+    source_pitch, row_pitch = _pitch(span * source.channels), _pitch(terms + ROWS)
+    target_pitch, product_pitch = _pitch(across.tiles * across.tile * block), _pitch(block)
+    weight_pitch = _round_up(terms, LINE) * columns + _round_up(ROWS * columns, 2 * LINE) + LINE
+    weights = block // columns * groups * weight_pitch if convolution else 0
+    products = groups * (chunk * product_pitch + LINE)
+    sizes = Scratch(
+        source=down.window * source_pitch,
+        target=strip * down.tile * target_pitch,
+        partner=down.tile * target_pitch * kernel_gradient,
+        pooled=pool.of(layer.y).width * layer.y.channels,
+        halfway=7 * 7 * SLICE,
+        taps=3 * 3 * LINE * columns,
+        rows=groups * (chunk * row_pitch + LINE),
+        products=products,
+        partner_rows=products * kernel_gradient,
+        pairs=chunk * row_pitch * bfloat16,
+        weights=weights,
+        d_weights=weights * kernel_gradient,
+        size=0,
+    )
+    # Each part is followed by room for a vector that is read or written past its end.
+    rooms = [_round_up(size, LINE) + 2 * LINE for size in sizes]
+    return Plan(
+        CONVOLVE if convolution else PASS, layer.batch, layer.x, layer.y, pool, pool.of(layer.y),
+        layer.activation, layer.final_activation, backward, winograd, bfloat16, source, target,
+        down, across, strip, chunk, block, parts, threads, source_pitch, target_pitch, row_pitch,
+        product_pitch, weight_pitch, Scratch(*(sum(rooms[:n]) for n in range(len(rooms)))),
+    )  # fmt: skip
+
+
+def _axis(
+    length: int, convolution: Convolution, axis: int, backward: bool, winograd: bool, bfloat16: bool
+) -> Axis:
+    taps, stride = convolution.window[axis], convolution.strides[axis]
+    reach = taps - 1 - convolution.padding[axis][0] if backward else convolution.padding[axis][0]
+    if winograd:
+        tile = best_tile(length, bfloat16)
+        return Axis(-(-length // tile), tile, tile + 2, tile, reach, taps, reach, tile + 2)
+    if not backward:
+        return Axis(length, 1, taps, stride, reach, taps, reach, 1)
+    # Each pixel of dy stands for `stride` pixels of dx, and each of those meets other taps.
+    window = (stride + taps - 2 - reach) // stride + reach // stride + 1
+    return Axis(-(-length // stride), stride, window, 1, reach // stride, taps, reach, stride)
+
+
+def _pool_axis(length: int, pool: Pool) -> Axis:
+    tiles = pool.of(Maps(length, length, 0)).height
+    return Axis(tiles, 1, pool.window, pool.stride, pool.padding, 1, 0, 1)
+
+
+def _round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
+
+
+def _pitch(floats: int) -> int:
+    """An odd number of cache lines. Rows a power of two apart would evict one another."""
+    return (-(-floats // LINE) | 1) * LINE
+
+
+class Buffers(NamedTuple):
+    """The arrays that a kernel may be given. Inside it each is an address, or 0 if it is absent.
+
+    The layer's input is activation(gain · x + offset + other_gain · other), with those three rows
+    of numbers in `coefficients`. `final` does the same for the convolution's result and `residual`,
+    and `d_sums` for dy and y.
+    """
+
+    x: int
+    other: int
+    coefficients: int
+    kernel: int
+    weights: int  # the kernel, transformed and packed ahead of time
+    residual: int
+    final: int
+    y: int
+    winners: int  # where in each of the pool's windows the largest value was
+    sums: int  # of y and of y², for each channel
+    dy: int
+    d_sums: int
+    dx: int
+    d_other: int
+    d_coefficients: int
+    d_kernel: int
+    scratch: int
+    team: int  # what the threads share
+
+
+class Team(NamedTuple):
+    """What the threads of one call share."""
+
+    buffers: Buffers
+    plan: int  # its address
+    api: int  # the address of XLA's functions
+    future: int  # XLA waits for it
+    started: int  # threads
+    finished: int  # threads
+    taken: int  # pieces of work
+
+
+def buffer_shapes(plan: Plan, tile: Tile) -> dict[str, tuple[tuple[int, ...], str]]:
+    """Return the shape and the dtype that the plan needs of each buffer."""
+    x, y, channels = (plan.batch, *plan.x), (plan.batch, *plan.pooled), plan.y.channels
+    kernel = (plan.down.taps, plan.across.taps, plan.x.channels, channels)
+    panels = -(-channels // tile.columns)
+    floats = {
+        **dict.fromkeys(("x", "other", "dx", "d_other"), x),
+        **dict.fromkeys(("y", "dy"), y),
+        **dict.fromkeys(("final", "d_sums"), (3, channels)),
+        "coefficients": (3, plan.x.channels),
+        "kernel": kernel,
+        "weights": (panels, plan.down.groups * plan.across.groups, plan.weight_pitch),
+        "residual": (plan.batch, *plan.y),
+        "sums": (plan.parts, 2, channels),
+        "d_coefficients": (plan.parts, 3, plan.x.channels),
+        "d_kernel": (plan.parts, *kernel),
+        "scratch": (plan.threads, plan.scratch.size),
+    }
+    return {name: (shape, "float32") for name, shape in floats.items()} | {
+        "winners": ((*y[:3], channels + tile.width), "uint8"),
+        "team": ((8 * (len(Buffers._fields) + len(Team._fields)),), "uint8"),
+    }
