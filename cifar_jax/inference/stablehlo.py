@@ -31,6 +31,7 @@ from cifar_jax.inference.runner import Program, Weights
 from cifar_jax.inference.saved_model import SavedModel
 from cifar_jax.models.building import model_factory
 from cifar_jax.models.tracing.structure import trace
+from cifar_jax.ops.cpu.machine_code import ENTRY_POINT
 
 OUTPUTS = "logits_and_features"
 PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
@@ -66,7 +67,7 @@ def deserialize_function(content: bytes) -> Callable[..., Any]:
         # JAX would parse the program only when it compiles it, and print the parser's complaints.
         context: Any = mlir.make_ir_context()
         with context, context.attach_diagnostic_handler(lambda _: True):
-            exported.mlir_module(serialized=False)
+            text = str(exported.mlir_module(serialized=False))
         oldest = export.minimum_supported_calling_convention_version
         newest = export.maximum_supported_calling_convention_version
         if not oldest <= exported.calling_convention_version <= newest:
@@ -77,6 +78,8 @@ def deserialize_function(content: bytes) -> Callable[..., Any]:
             f"newer JAX must have written ({error}). The weights are whole: name the network "
             "again, as in --network=RUN/source/net.py:Net or load(run, network=Net)"
         ) from error
+    if ENTRY_POINT in text:  # A kernel trusts its plan, so a stored program must never give it one.
+        raise InputError("this model's stored program calls a CPU kernel, which none of ours does")
     return exported.call
 
 

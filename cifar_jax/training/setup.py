@@ -16,6 +16,7 @@ from cifar_jax.inference.runner import Runner
 from cifar_jax.models.building import BUILT_IN, ModelFactory, model_factory
 from cifar_jax.models.calling import Variables
 from cifar_jax.objective import Objective
+from cifar_jax.ops.cpu.bridge import start_compiling
 from cifar_jax.runs.identity import Fingerprints, Identity, digest
 from cifar_jax.training.network import Network
 from cifar_jax.training.plan import Plan, check_plan
@@ -98,6 +99,7 @@ def set_up(requested: ConfigDict, cache: TrialCache, dataset: Dataset | None = N
     `requested` must be checked already. A `dataset` that is given is used in place of the config's.
     Raises `InputError` for whatever would make training fail, the quickest checks first.
     """
+    start_compiling()
     init_from = requested.model.init_from
     start = cache.start.get(init_from, lambda: StartingPoint.of(init_from))
     suited = with_starting_point(requested, start)

@@ -16,6 +16,7 @@ from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices import hardware
 from cifar_jax.devices.hardware import AXIS, Placement
 from cifar_jax.objective import Objective
+from cifar_jax.ops.cpu.machine_code import ENTRY_POINT
 from cifar_jax.training import engine
 from cifar_jax.training.state import initial_state
 
@@ -63,4 +64,4 @@ def test_the_step_has_xlas_convolution_and_only_the_intended_collectives(
         ).mlir_module()
         assert collections.Counter(re.findall(COLLECTIVES, text)) == intended
         assert text.count("stablehlo.convolution") >= 2 * kinds["Conv"]
-        assert "convolve" not in text and "callback" not in text  # the CPU's products; the host
+        assert ENTRY_POINT not in text and "callback" not in text  # the CPU's kernels; the host

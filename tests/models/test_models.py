@@ -6,7 +6,6 @@ from user_networks import Branches, Plain
 import cifar_jax
 from cifar_jax.models import IOC, ResNet, calling
 from cifar_jax.models.layers import identity_first, uniform, whitening_kernel
-from cifar_jax.models.tracing.graph import CONVOLUTION, cpu_primitives
 from cifar_jax.models.tracing.structure import trace
 
 PARAMETERS = {
@@ -51,7 +50,7 @@ def test_depth_of_a_users_network_counts_parallel_convolutions_once():
     assert trace(ResNet(2, shortcuts=False), (8, 8, 3), 2).residual_share == 0
 
 
-def test_plain_flax_layers_keep_their_values_on_the_tuned_path():
+def test_plain_flax_layers_keep_their_values_when_they_are_adapted():
     images = np.random.default_rng(0).standard_normal((3, 9, 8, 3), np.float32)
     net = Plain(4)
     variables = net.init(jax.random.key(0), images, False)
@@ -59,7 +58,6 @@ def test_plain_flax_layers_keep_their_values_on_the_tuned_path():
     def infer(images):
         return calling.infer(net, variables, images)
 
-    assert CONVOLUTION not in cpu_primitives(jax.make_jaxpr(infer)(images).jaxpr)
     np.testing.assert_allclose(
         jax.jit(infer)(images), net.apply(variables, images, False), atol=1e-4
     )

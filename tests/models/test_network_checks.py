@@ -131,7 +131,7 @@ def training_gradient(module):
     images = np.ones((2, *SHAPE), np.float32)
 
     def loss(params):
-        with ops.settings(half_activations=True, precision="auto"):
+        with ops.settings(half_activations=True):
             trained = calling.train(module, {"params": params}, images, jax.random.key(0))
         return trained.logits.sum(), trained.sown_loss
 

@@ -13,6 +13,8 @@ from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices.hardware import AXIS
 from cifar_jax.models.building import model_factory
 from cifar_jax.objective import Objective
+from cifar_jax.ops.cpu.machine_code import best_tile
+from cifar_jax.ops.cpu.plan import Machine
 from cifar_jax.training.network import Network
 from cifar_jax.training.plan import Plan
 from cifar_jax.training.resolving import resolve
@@ -46,7 +48,8 @@ def make_task(config, images, classes, count):
     config, plan = planned(config, count, images.shape[1:])
     config = replace(config, train=replace(config.train, precision="float32"))
     objective = Objective(classes, label_smoothing=config.train.label_smoothing)
-    return Task(config, network.module, objective, plan, network.structure.kernels), network
+    kernels, machine = network.structure.kernels, Machine(best_tile())
+    return Task(config, network.module, objective, plan, kernels, machine=machine), network
 
 
 def first_state(task, images):

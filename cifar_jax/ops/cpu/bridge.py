@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from cifar_jax.devices import hardware
 from cifar_jax.devices.hardware import Placement
 from cifar_jax.ops.cpu import machine_code
 from cifar_jax.ops.cpu.machine_code import ENTRY_POINT
@@ -19,9 +20,15 @@ XLA_DTYPES = {"float32": 11, "uint8": 6}
 
 def machine_for(placement: Placement, precision: str = "float32") -> Machine | None:
     """Return what the kernels must know of these devices, or None if they are accelerators."""
-    if placement.mesh.devices.flat[0].platform != "cpu":
+    if hardware.on_accelerator():
         return None
     return Machine(machine_code.best_tile(), placement.threads, precision)
+
+
+def start_compiling() -> None:
+    """Have the kernels compiled in the background, if this machine needs them and has none yet."""
+    if not hardware.on_accelerator():
+        machine_code.request(machine_code.best_tile())
 
 
 def target_name(tile: Tile) -> str:
@@ -56,14 +63,20 @@ def launch(
     register(tile)
     given = {name: array for name, array in arguments.items() if array is not None}
     results, shapes = [*results, "scratch", "team"], buffer_shapes(plan, tile)
-    words = jax.tree.leaves(plan)
-    for name in (*given, *results):
-        shape, dtype = shapes[name]
-        entry = [Buffers._fields.index(name), XLA_DTYPES[dtype], len(shape), *shape]
-        words += entry + [0] * (ENTRY_WORDS - len(entry))
     call = jax.ffi.ffi_call(
         target_name(tile),
         [jax.ShapeDtypeStruct(*shapes[name]) for name in results],
         vmap_method="sequential",
     )
-    return dict(zip(results, call(*given.values(), plan=np.array(words, np.int64)), strict=True))
+    arrays = call(*given.values(), plan=encoded(plan, tile, [*given, *results]))
+    return dict(zip(results, arrays, strict=True))
+
+
+def encoded(plan: Plan, tile: Tile, names: Sequence[str]) -> np.ndarray:
+    """Return the plan as the kernel reads it, followed by an entry for each of these buffers."""
+    words, shapes = jax.tree.leaves(plan), buffer_shapes(plan, tile)
+    for name in names:
+        shape, dtype = shapes[name]
+        entry = [Buffers._fields.index(name), XLA_DTYPES[dtype], len(shape), *shape]
+        words += entry + [0] * (ENTRY_WORDS - len(entry))
+    return np.array(words, np.int64)

@@ -18,7 +18,7 @@ from jax import Array, lax
 from jax.extend import core
 
 from cifar_jax.ops.cpu.pending import Pending
-from cifar_jax.ops.cpu.plan import GELU, RELU, SILU, Convolution, Machine, Pool
+from cifar_jax.ops.cpu.plan import GELU, RELU, SILU, TANH_GELU, Convolution, Machine, Pool
 from cifar_jax.ops.jaxprs import CONVOLUTION, bind, inner_jaxprs, primitives, variables_in
 
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
@@ -26,7 +26,8 @@ MAX_POOL = "reduce_window_max"
 ACTIVATIONS: dict[int, Callable[[Array], Array]] = {
     RELU: jax.nn.relu,
     SILU: jax.nn.silu,
-    GELU: jax.nn.gelu,
+    TANH_GELU: jax.nn.gelu,
+    GELU: functools.partial(jax.nn.gelu, approximate=False),
 }
 FEW_CHANNELS = 8  # A map with fewer fills no vector, so XLA does its arithmetic.
 LARGE_DENSE = 2**16  # From this many weights on, a dense layer runs as a 1 x 1 convolution.
@@ -122,7 +123,7 @@ def _steps(jaxpr: Any) -> list[Step]:
     while index < len(equations):
         first = equations[index]
         step, length = Step(first.invars, first.outvars, first), 1
-        x = first.invars[0] if len(first.invars) == 1 else None
+        x = next(iter(variables_in(first.invars)), None)
         is_maps = x is not None and x.aval.ndim > 1 and x.aval.dtype == jnp.float32
         for activation, wanted in _activations(x.aval.shape).items() if is_maps else ():
             window = equations[index : index + len(wanted)]
@@ -166,7 +167,8 @@ def _spelled_out(equations: Sequence[Any], x: Any) -> list[Any]:
 def _is_maps(value: Any) -> bool:
     if isinstance(value, Pending | Squared):
         return isinstance(value, Pending)
-    return jnp.ndim(value) == 4 and value.shape[3] >= FEW_CHANNELS and min(value.shape) > 0
+    *pixels, channels = jnp.shape(value) or (1,)
+    return len(pixels) == 3 and channels >= FEW_CHANNELS and min(pixels[1:]) > 1 and pixels[0] > 0
 
 
 def _as_maps(machine: Machine, x: Any, shape: tuple[int, ...]) -> Pending:
@@ -184,7 +186,8 @@ def _at_precision(machine: Machine, equation: Any) -> Machine:
 def _convolution(machine: Machine, equation: Any, x: Any, kernel: Any) -> Pending | None:
     options, kernel = equation.params, _computed(kernel)
     window, padding = kernel.shape[:2], tuple(tuple(map(int, pad)) for pad in options["padding"])
-    counts = options["feature_group_count"], options["batch_group_count"]
+    is_depthwise = kernel.shape[2:] == (1, options["feature_group_count"]) != (1, 1)
+    counts = 1 if is_depthwise else options["feature_group_count"], options["batch_group_count"]
     if (
         options["dimension_numbers"] != NHWC
         or {*counts, *options["lhs_dilation"], *options["rhs_dilation"]} != {1}
@@ -193,7 +196,8 @@ def _convolution(machine: Machine, equation: Any, x: Any, kernel: Any) -> Pendin
         )
     ):
         return None
-    convolution = Convolution(window, tuple(options["window_strides"]), padding, kernel.shape[3])
+    strides = tuple(options["window_strides"])
+    convolution = Convolution(window, strides, padding, kernel.shape[3], is_depthwise)
     maps = _as_maps(machine, x, equation.invars[0].aval.shape)
     return maps.convolved(convolution, kernel, _at_precision(machine, equation))
 

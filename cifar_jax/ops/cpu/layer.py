@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jaxtyping import Float
 
 from cifar_jax.ops.cpu.bridge import launch
-from cifar_jax.ops.cpu.plan import PACK, Layer, Machine, make_plan
+from cifar_jax.ops.cpu.plan import CONVOLVE, PACK, Layer, Machine, make_plan
 
 Maps = Float[Array, "batch height width channels"]
 Coefficients = Float[Array, "3 channels"]  # a gain, an offset, and the other map's gain
@@ -38,12 +38,13 @@ def infer(
 
     The weights are packed by a call of their own, which can be made once for many batches.
     """
-    plan, weights = make_plan(layer, machine), None
-    if operands.kernel is not None:
+    plan = make_plan(layer, machine)
+    arguments = operands._asdict() | {"residual": residual, "final": final}
+    if plan.job == CONVOLVE:
         packing = plan._replace(job=PACK, parts=1)
-        weights = launch(packing, machine.tile, {"kernel": operands.kernel}, ["weights"])["weights"]
-    more = {"kernel": None, "weights": weights, "residual": residual, "final": final}
-    return launch(plan, machine.tile, operands._asdict() | more, ["y"])["y"]
+        kernel = {"kernel": arguments.pop("kernel")}
+        arguments["weights"] = launch(packing, machine.tile, kernel, ["weights"])["weights"]
+    return launch(plan, machine.tile, arguments, ["y"])["y"]
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))

@@ -15,13 +15,15 @@ No choice here depends on a timing, which would make results differ between runs
 import math
 from typing import NamedTuple
 
-from cifar_jax.ops.cpu.winograd import best_tile
+from cifar_jax.ops.cpu.winograd import POINTS, best_tile
 
 Pair = tuple[int, int]
 
-CONVOLVE, PASS, PACK = range(3)  # the jobs: with a kernel, without one, or just the kernel
-IDENTITY, RELU, SILU, GELU = range(4)
+# The jobs. PASS is a layer with no convolution, and PACK only makes a kernel ready.
+CONVOLVE, DEPTHWISE, PASS, PACK = range(4)
+IDENTITY, RELU, SILU, TANH_GELU, GELU = range(5)
 ROWS = 6  # of the block of a product that stays in the CPU's registers
+SIDE_BY_SIDE = 4  # tiles of a depthwise convolution
 LINE = 16  # floats in a cache line
 SLICE = 64  # A tile is transformed this many channels at a time, to stay in the fastest cache.
 
@@ -32,6 +34,7 @@ SHORT_SUM = 32  # A product that sums fewer terms than this gains nothing from b
 CHUNK_FLOATS = 100_000  # The rows of the tiles that are multiplied together about fill a cache.
 CHUNK_TILES = 48, 192  # With fewer tiles, reading the weights costs more than multiplying by them.
 BLOCK_FLOATS = 1_200_000  # More weights than this are used a block of output channels at a time.
+PASS_COST = 8  # Outside a product, a number takes about as long as so many multiplications.
 THREAD_PRODUCTS = 1_000_000  # Fewer multiplications are not worth waking a thread for.
 
 
@@ -137,6 +140,7 @@ class Convolution(NamedTuple):
     strides: Pair
     padding: tuple[Pair, Pair]
     outputs: int
+    is_depthwise: bool = False  # Each channel has a filter of its own.
 
     def of(self, maps: Maps) -> Maps:
         """Return the shape of its result."""
@@ -175,65 +179,81 @@ def make_plan(
 ) -> Plan:
     """Return the plan of a layer's forward pass, or with `backward` that of its gradient."""
     convolution, pool, columns = layer.convolution, layer.pool, machine.tile.columns
+    job = PASS if convolution is None else DEPTHWISE if convolution.is_depthwise else CONVOLVE
     source, target = (layer.y, layer.x) if backward else (layer.x, layer.y)
-    winograd = bfloat16 = False
+    winograd, bfloat16 = _method(layer, machine.precision) if job == CONVOLVE else (False, False)
     if convolution is None:
-        down, across = (_pool_axis(n, Pool() if backward else pool) for n in source[:2])
+        down, across = (_pool_axis(side, Pool() if backward else pool) for side in source[:2])
     else:
-        gains = math.prod(convolution.window) * layer.x.channels >= SHORT_SUM
-        bfloat16 = machine.precision == "bfloat16" or (machine.precision == "auto" and gains)
-        is_usual = (convolution.window, convolution.strides) == ((3, 3), (1, 1))
-        winograd = is_usual and layer.x.channels >= FEW_CHANNELS
         down, across = (
             _axis(target[i], convolution, i, backward, winograd, bfloat16) for i in (0, 1)
         )
     groups = down.groups * across.groups
-    taps = 1 if winograd else math.prod(-(-axis.taps // axis.tile) for axis in (down, across))
-    terms = taps * source.channels
+    taps = 1 if winograd else math.prod(_ceil(axis.taps, axis.tile) for axis in (down, across))
+    terms = taps * source.channels  # in the longest of the groups' rows
     strip = 2 if convolution and pool.window > 1 and not backward and down.tile % 2 else 1
 
-    lines = layer.batch * down.tiles
-    work = lines * across.tiles * groups * terms * (target.channels if convolution else 16)
+    # Divide the work into blocks of channels, parts of the lines, and chunks of tiles.
+    lines, weights = layer.batch * down.tiles, groups * terms * target.channels
+    work = lines * across.tiles * (weights if job == CONVOLVE else PASS_COST * groups * terms)
     threads = max(min(machine.threads, work // THREAD_PRODUCTS), 1)
-    blocks = -(-groups * terms * target.channels // BLOCK_FLOATS) if convolution else 1
-    if convolution and lines * across.tiles < CHUNK_TILES[0] * threads:
-        blocks = _round_up(blocks, threads)  # Few tiles: the threads share out the weights instead.
-    block = _round_up(-(-target.channels // blocks), columns)
-    parts = min(threads // math.gcd(threads, -(-target.channels // block)), max(lines // strip, 1))
-    tiles = -(-lines // parts) * across.tiles
+    blocks = _ceil(weights, BLOCK_FLOATS) if job == CONVOLVE else 1
+    if job == CONVOLVE and lines * across.tiles < CHUNK_TILES[0] * threads:
+        blocks = _round_up(blocks, threads)  # With few tiles, the threads share out the weights.
+    block = _round_up(_ceil(target.channels, blocks), columns)
+    parts = min(threads // math.gcd(threads, _ceil(target.channels, block)), _ceil(lines, strip))
+    tiles = _ceil(lines, parts) * across.tiles
     ideal = max(CHUNK_FLOATS // (groups * (terms + block)), terms // 4 if winograd else 0)
-    chunks = -(-tiles // min(max(ideal, CHUNK_TILES[0]), CHUNK_TILES[1]))
-    chunk = _round_up(-(-tiles // chunks), ROWS) if convolution else 0
+    chunks = _ceil(tiles, min(max(ideal, CHUNK_TILES[0]), CHUNK_TILES[1]))
+    chunk = _round_up(_ceil(tiles, chunks), ROWS) if job == CONVOLVE else 0
 
-    span = max(across.before + source.width, (across.tiles - 1) * across.step + across.window)
-    source_pitch, row_pitch = _pitch(span * source.channels), _pitch(terms + ROWS)
-    target_pitch, product_pitch = _pitch(across.tiles * across.tile * block), _pitch(block)
-    weight_pitch = _round_up(terms, LINE) * columns + _round_up(ROWS * columns, 2 * LINE) + LINE
-    weights = block // columns * groups * weight_pitch if convolution else 0
-    products = groups * (chunk * product_pitch + LINE)
+    wide = _round_up(across.tiles, SIDE_BY_SIDE) if job == DEPTHWISE else across.tiles
+    span = max(across.before + source.width, (wide - 1) * across.step + across.window)
+    plan = Plan(
+        job, layer.batch, layer.x, layer.y, pool, pool.of(layer.y), layer.activation,
+        layer.final_activation, backward, winograd, bfloat16, source, target, down, across, strip,
+        chunk, block, parts, threads,
+        source_pitch=_pitch(span * source.channels),
+        target_pitch=_pitch(wide * across.tile * block),
+        row_pitch=_pitch(terms + ROWS),
+        product_pitch=_pitch(block),
+        weight_pitch=_pitch((terms + ROWS) * columns),
+        scratch=Scratch(*[0] * len(Scratch._fields)),
+    )  # fmt: skip
+    return plan._replace(scratch=_scratch(plan, columns, kernel_gradient))
+
+
+def _method(layer: Layer, precision: str) -> tuple[bool, bool]:
+    """Return whether to use Winograd's transforms, and whether to multiply in bfloat16."""
+    assert layer.convolution
+    window, strides, inputs = layer.convolution.window, layer.convolution.strides, layer.x.channels
+    gains = math.prod(window) * inputs >= SHORT_SUM
+    winograd = (window, strides) == ((3, 3), (1, 1)) and inputs >= FEW_CHANNELS
+    return winograd, precision == "bfloat16" or (precision == "auto" and gains)
+
+
+def _scratch(plan: Plan, columns: int, kernel_gradient: bool) -> Scratch:
+    groups = plan.down.groups * plan.across.groups
+    weights = plan.block // columns * groups * plan.weight_pitch if plan.job == CONVOLVE else 0
+    products = groups * (plan.chunk * plan.product_pitch + LINE)
     sizes = Scratch(
-        source=down.window * source_pitch,
-        target=strip * down.tile * target_pitch,
-        partner=down.tile * target_pitch * kernel_gradient,
-        pooled=pool.of(layer.y).width * layer.y.channels,
-        halfway=7 * 7 * SLICE,
+        source=plan.down.window * plan.source_pitch,
+        target=plan.strip * plan.down.tile * plan.target_pitch,
+        partner=plan.down.tile * plan.target_pitch * kernel_gradient,
+        pooled=plan.pooled.width * plan.pooled.channels,
+        halfway=(max(POINTS) + 2) ** 2 * SLICE,
         taps=3 * 3 * LINE * columns,
-        rows=groups * (chunk * row_pitch + LINE),
+        rows=groups * (plan.chunk * plan.row_pitch + LINE),
         products=products,
         partner_rows=products * kernel_gradient,
-        pairs=chunk * row_pitch * bfloat16,
+        pairs=plan.chunk * plan.row_pitch * plan.bfloat16,
         weights=weights,
         d_weights=weights * kernel_gradient,
         size=0,
     )
     # Each part is followed by room for a vector that is read or written past its end.
     rooms = [_round_up(size, LINE) + 2 * LINE for size in sizes]
-    return Plan(
-        CONVOLVE if convolution else PASS, layer.batch, layer.x, layer.y, pool, pool.of(layer.y),
-        layer.activation, layer.final_activation, backward, winograd, bfloat16, source, target,
-        down, across, strip, chunk, block, parts, threads, source_pitch, target_pitch, row_pitch,
-        product_pitch, weight_pitch, Scratch(*(sum(rooms[:n]) for n in range(len(rooms)))),
-    )  # fmt: skip
+    return Scratch(*(sum(rooms[:number]) for number in range(len(rooms))))
 
 
 def _axis(
@@ -243,12 +263,12 @@ def _axis(
     reach = taps - 1 - convolution.padding[axis][0] if backward else convolution.padding[axis][0]
     if winograd:
         tile = best_tile(length, bfloat16)
-        return Axis(-(-length // tile), tile, tile + 2, tile, reach, taps, reach, tile + 2)
+        return Axis(_ceil(length, tile), tile, tile + 2, tile, reach, taps, reach, tile + 2)
     if not backward:
         return Axis(length, 1, taps, stride, reach, taps, reach, 1)
     # Each pixel of dy stands for `stride` pixels of dx, and each of those meets other taps.
     window = (stride + taps - 2 - reach) // stride + reach // stride + 1
-    return Axis(-(-length // stride), stride, window, 1, reach // stride, taps, reach, stride)
+    return Axis(_ceil(length, stride), stride, window, 1, reach // stride, taps, reach, stride)
 
 
 def _pool_axis(length: int, pool: Pool) -> Axis:
@@ -256,13 +276,17 @@ def _pool_axis(length: int, pool: Pool) -> Axis:
     return Axis(tiles, 1, pool.window, pool.stride, pool.padding, 1, 0, 1)
 
 
+def _ceil(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
 def _round_up(number: int, unit: int) -> int:
-    return -(-number // unit) * unit
+    return _ceil(number, unit) * unit
 
 
 def _pitch(floats: int) -> int:
     """An odd number of cache lines. Rows a power of two apart would evict one another."""
-    return (-(-floats // LINE) | 1) * LINE
+    return (_ceil(floats, LINE) | 1) * LINE
 
 
 class Buffers(NamedTuple):
@@ -308,8 +332,9 @@ class Team(NamedTuple):
 def buffer_shapes(plan: Plan, tile: Tile) -> dict[str, tuple[tuple[int, ...], str]]:
     """Return the shape and the dtype that the plan needs of each buffer."""
     x, y, channels = (plan.batch, *plan.x), (plan.batch, *plan.pooled), plan.y.channels
-    kernel = (plan.down.taps, plan.across.taps, plan.x.channels, channels)
-    panels = -(-channels // tile.columns)
+    inputs = 1 if plan.job == DEPTHWISE else plan.x.channels
+    kernel = (plan.down.taps, plan.across.taps, inputs, channels)
+    panels = _ceil(channels, tile.columns)
     floats = {
         **dict.fromkeys(("x", "other", "dx", "d_other"), x),
         **dict.fromkeys(("y", "dy"), y),

@@ -1,4 +1,4 @@
 """The CPU's kernels, in Numba. Only the process that compiles them imports this package.
 
-Read them from the bottom up: `vectors`, `product`, `pixels`, `tiles`, `weights`, `jobs`, `handler`.
+Start with `product` and `jobs`. `vectors` has the language that they are written in.
 """

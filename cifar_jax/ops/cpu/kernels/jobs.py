@@ -4,6 +4,7 @@ A *piece* of work is one part of the lines of tiles, for one block of the target
 share nothing that they write, so any thread may take any, and the result is always the same.
 """
 
+from cifar_jax.ops.cpu.kernels.depthwise import filter_line
 from cifar_jax.ops.cpu.kernels.pixels import (
     clear,
     copy,
@@ -19,9 +20,9 @@ from cifar_jax.ops.cpu.kernels.product import (
     product,
 )
 from cifar_jax.ops.cpu.kernels.tiles import collect, plane, spread, terms_of
-from cifar_jax.ops.cpu.kernels.vectors import COLUMNS, Pointer, floats, kernel
+from cifar_jax.ops.cpu.kernels.vectors import COLUMNS, Pointer, floats, inline, kernel
 from cifar_jax.ops.cpu.kernels.weights import pack
-from cifar_jax.ops.cpu.plan import PACK, PASS, Buffers, Plan
+from cifar_jax.ops.cpu.plan import CONVOLVE, PACK, PASS, Buffers, Plan
 
 
 @kernel("PBf i ii ii fi")
@@ -60,7 +61,9 @@ def _store_target(
     plan: Plan, buffers: Buffers, scratch: Pointer, part: int, image: int, line: int,
     first: int, count: int,
 ) -> None:  # fmt: skip
-    """Store the strip of rows that ends with this line of tiles."""
+    """Store the strip of rows that ends with this line of tiles, if one does."""
+    if (line + 1) % plan.strip and line + 1 < plan.down.tiles:
+        return
     top = (line - line % plan.strip) * plan.down.tile
     bottom = min((line + 1) * plan.down.tile, plan.target.height)
     pitch, block, window = plan.target_pitch, plan.block, plan.pool.window
@@ -115,69 +118,78 @@ def _add_weight_gradient(plan: Plan, scratch: Pointer, group: int, tiles: int, c
         )  # fmt: skip
 
 
+@kernel("PBf ii ii")
+def _load_partner(
+    plan: Plan, buffers: Buffers, scratch: Pointer, image: int, line: int, first: int, count: int
+) -> None:
+    """Load what stands in the target's place: the input for a source of dy, and else dy."""
+    for i in range(plan.down.tile):
+        _load_row(
+            plan, buffers, scratch, 1 - plan.backward, image, line * plan.down.tile + i,
+            first, count, scratch + (plan.scratch.partner + i * plan.target_pitch), plan.block,
+        )  # fmt: skip
+
+
+@inline
+def _tiles_in_line(plan: Plan, index: int, begin: int, end: int) -> tuple[int, int, int]:
+    """Of a chunk's tiles in one line: their first column, their count and their place in it."""
+    start = index * plan.across.tiles
+    tile = max(start, begin)
+    return tile - start, min(start + plan.across.tiles, end) - tile, tile - begin
+
+
+@inline
+def _target_line(plan: Plan, scratch: Pointer, line: int) -> Pointer:
+    return scratch + (plan.scratch.target + line % plan.strip * plan.down.tile * plan.target_pitch)
+
+
 @kernel("PBf iii ii")
 def _convolve(
     plan: Plan, buffers: Buffers, scratch: Pointer, part: int, start: int, stop: int,
     first: int, count: int,
 ) -> None:  # fmt: skip
-    """Compute the lines of tiles from `start` to `stop`, and their share of the kernel's gradient."""
+    """Compute the lines of tiles from `start` to `stop`, and their share of `d_kernel`."""
     down, across, at = plan.down, plan.across, plan.scratch
-    groups, has_target = (
-        down.groups * across.groups,
-        buffers.dx if plan.backward else buffers.kernel | buffers.weights,
-    )
+    groups, tile_width = down.groups * across.groups, across.tile * plan.block
+    has_target = buffers.kernel or buffers.weights  # If not, only the kernel's gradient is wanted.
     weights = scratch + at.weights
     if buffers.weights:
         weights = floats(buffers.weights) + first // COLUMNS * groups * plan.weight_pitch
     elif has_target:
         pack(plan, scratch, floats(buffers.kernel), weights, first, count, 0)
-    if buffers.d_kernel:
-        clear(scratch + at.partner, down.tile * plan.target_pitch)
-        clear(scratch + at.d_weights, at.size - at.d_weights)
 
     end = start * across.tiles
+    clear(scratch + at.d_weights, at.size - at.d_weights)
     while end < stop * across.tiles:
         begin, end = end, min(end + plan.chunk, stop * across.tiles)
-        lines = range(begin // across.tiles, (end - 1) // across.tiles + 1)
-        for index in lines:
+        first_line, last_line = begin // across.tiles, (end - 1) // across.tiles
+
+        for index in range(first_line, last_line + 1):  # Spread.
             image, line = index // down.tiles, index % down.tiles
-            tile = max(index * across.tiles, begin)
-            column, tiles = tile % across.tiles, min((index + 1) * across.tiles, end) - tile
+            column, tiles, place = _tiles_in_line(plan, index, begin, end)
             if column == 0:
                 _load_source(plan, buffers, scratch, image, line, index - start)
-            spread(plan, scratch, column, tiles, tile - begin)
+            spread(plan, scratch, column, tiles, place)
             if buffers.d_kernel:
-                for i in range(down.tile if column == 0 else 0):
-                    _load_row(
-                        plan, buffers, scratch, 1 - plan.backward, image, line * down.tile + i,
-                        first, count, scratch + (at.partner + i * plan.target_pitch), plan.block,
-                    )  # fmt: skip
-                collect(
-                    plan, scratch, scratch + (at.partner + column * across.tile * plan.block),
-                    scratch + (at.partner_rows + (tile - begin) * plan.product_pitch),
-                    tiles, count, 1,
-                )  # fmt: skip
+                if column == 0:
+                    _load_partner(plan, buffers, scratch, image, line, first, count)
+                rows = scratch + (at.partner_rows + place * plan.product_pitch)
+                pixels = scratch + (at.partner + column * tile_width)
+                collect(plan, scratch, pixels, rows, tiles, count, 1)
 
-        for group in range(groups):
+        for group in range(groups):  # Multiply.
             if has_target:
                 _multiply(plan, scratch, weights, group, end - begin, count)
             if buffers.d_kernel:
                 _add_weight_gradient(plan, scratch, group, end - begin, count)
 
-        for index in lines if has_target else range(0):
+        for index in range(first_line, last_line + 1 if has_target else 0):  # Collect.
             image, line = index // down.tiles, index % down.tiles
-            tile = max(index * across.tiles, begin)
-            column, tiles = tile % across.tiles, min((index + 1) * across.tiles, end) - tile
-            corner = (
-                line % plan.strip * down.tile * plan.target_pitch
-                + column * across.tile * plan.block
-            )
-            collect(
-                plan, scratch, scratch + (at.target + corner),
-                scratch + (at.products + (tile - begin) * plan.product_pitch), tiles, count, 0,
-            )  # fmt: skip
-            ends_strip = (line + 1) % plan.strip == 0 or line + 1 == down.tiles
-            if column + tiles == across.tiles and ends_strip:
+            column, tiles, place = _tiles_in_line(plan, index, begin, end)
+            rows = scratch + (at.products + place * plan.product_pitch)
+            pixels = _target_line(plan, scratch, line) + column * tile_width
+            collect(plan, scratch, pixels, rows, tiles, count, 0)
+            if column + tiles == across.tiles:
                 _store_target(plan, buffers, scratch, part, image, line, first, count)
 
     if buffers.d_kernel:
@@ -187,16 +199,27 @@ def _convolve(
 
 
 @kernel("PBf iii")
-def _pass(plan: Plan, buffers: Buffers, scratch: Pointer, part: int, start: int, stop: int) -> None:
-    """A layer with no convolution stores each row as soon as it has loaded it."""
+def _line_by_line(
+    plan: Plan, buffers: Buffers, scratch: Pointer, part: int, start: int, stop: int
+) -> None:
+    """A layer with no matrix product stores each line as soon as it has loaded it."""
     channels, pitch = plan.x.channels, plan.source_pitch
     rows = scratch + (plan.scratch.source + plan.across.before * channels)
+    size = plan.down.taps * plan.across.taps * channels
+    d_kernel = floats(buffers.d_kernel) + part * size
+    clear(d_kernel, size if buffers.d_kernel else 0)
     for index in range(start, stop):
         image, line = index // plan.down.tiles, index % plan.down.tiles
         _load_source(plan, buffers, scratch, image, line, index - start)
-        if plan.backward:
+        if buffers.d_kernel:
+            _load_partner(plan, buffers, scratch, image, line, 0, channels)
+            filter_line(plan, scratch, d_kernel, scratch + plan.scratch.partner, 1)
+        if buffers.kernel:
+            filter_line(plan, scratch, floats(buffers.kernel), _target_line(plan, scratch, line), 0)
+            _store_target(plan, buffers, scratch, part, image, line, 0, channels)
+        elif plan.job == PASS and plan.backward:
             store_gradient(plan, buffers, part, image, line, 0, channels, rows, channels)
-        else:
+        elif plan.job == PASS:
             origin = rows + (plan.down.before - line * plan.down.step) * pitch
             store_output(plan, buffers, part, image, line, 0, channels, origin, pitch, channels)
 
@@ -225,9 +248,11 @@ def do_piece(plan: Plan, buffers: Buffers, scratch: Pointer, piece: int) -> None
     sums, rows = (buffers.d_coefficients, 3) if plan.backward else (buffers.sums, 2)
     for row in range(rows if sums else 0):
         clear(floats(sums) + ((part * rows + row) * channels + first), count)
-    clear(scratch + plan.scratch.source, plan.down.window * plan.source_pitch)  # for the padding
+    # The padding of these rows is never written again, so it stays zero.
+    clear(scratch + plan.scratch.source, plan.scratch.target - plan.scratch.source)
+    clear(scratch + plan.scratch.partner, plan.scratch.pooled - plan.scratch.partner)
     start, stop = _first_line(plan, part), _first_line(plan, part + 1)
-    if plan.job == PASS:
-        _pass(plan, buffers, scratch, part, start, stop)
-    else:
+    if plan.job == CONVOLVE:
         _convolve(plan, buffers, scratch, part, start, stop, first, count)
+    else:
+        _line_by_line(plan, buffers, scratch, part, start, stop)

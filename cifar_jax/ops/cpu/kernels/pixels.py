@@ -8,52 +8,22 @@ A function covers `count` channels from `first` on. It touches no others in the 
 
 import math
 
+from cifar_jax.ops.cpu.kernels.activations import activated
 from cifar_jax.ops.cpu.kernels.vectors import (
     WIDTH,
     Pointer,
-    Vector,
     bytes_at,
     floats,
     if_equal,
     if_greater,
-    inline,
     kernel,
     load_bytes,
     load_first,
-    power_of_two,
     splat,
     store_bytes,
     store_first,
 )
-from cifar_jax.ops.cpu.plan import GELU, IDENTITY, RELU, Buffers, Plan
-
-ROUNDER = 1.5 * 2**23  # Adding it to a float leaves no bits for a fraction.
-GELU_LINEAR = math.sqrt(8 / math.pi)
-GELU_CUBIC = 0.044715 * GELU_LINEAR
-
-
-@inline
-def _sigmoid(x: Vector) -> Vector:
-    """exp(-x) is 2ⁿ · exp(r) for a whole n and a small r, whose Taylor series is short."""
-    x = if_greater(x, splat(80.0), splat(80.0), if_greater(splat(-80.0), x, splat(-80.0), x))
-    n = (x * -1.44269504 + ROUNDER) - ROUNDER
-    r = n * -0.69314718 - x
-    series = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
-    return 1 / (1 + series * power_of_two(if_equal(n, n, n, splat(0.0))))
-
-
-@inline
-def _activated(z: Vector, activation: int) -> tuple[Vector, Vector]:
-    """Return the activation's value and its slope."""
-    zero, one = splat(0.0), splat(1.0)
-    if activation == IDENTITY:
-        return z, one
-    if activation == RELU:
-        return if_greater(zero, z, zero, z), if_greater(z, zero, one, zero)
-    # SiLU, and GELU in its usual approximation, are both z · sigmoid(a z + b z³).
-    a, b = (GELU_LINEAR, GELU_CUBIC) if activation == GELU else (1.0, 0.0)
-    gate = _sigmoid(z * (a + b * z * z))
-    return z * gate, gate + z * gate * (1 - gate) * (a + 3 * b * z * z)
+from cifar_jax.ops.cpu.plan import IDENTITY, Buffers, Plan
 
 
 @kernel("fi")
@@ -95,7 +65,7 @@ def _affine(
             z = load_first(gain + c, n) * load_first(x + c, n) + load_first(offset + c, n)
             if other_address:
                 z = z + load_first(other_gain + c, n) * load_first(other + c, n)
-            store_first(target + c, n, _activated(z, activation)[0])
+            store_first(target + c, n, activated(z, activation)[0])
         x, other, target = x + x_pitch, other + channels, target + target_pitch
 
 
@@ -241,7 +211,7 @@ def store_gradient(
             z = gain * load_first(x + at, n) + load_first(gains + (channels + c), n)
             if has_other:
                 z = z + other_gain * load_first(other + at, n)
-            dz = load_first(here, n) * _activated(z, activation)[1]
+            dz = load_first(here, n) * activated(z, activation)[1]
             store_first(here, n, dz)
             store_first(dx + at, n, dz * gain)
             if has_other:
