@@ -1,4 +1,4 @@
-"""Run cifar-jax and PyTorch in turns, and print the ratios as Markdown. Needs Linux or macOS."""
+"""Run cifar-jax and its peers in turns, and print the ratios as Markdown. Needs Linux or macOS."""
 
 import argparse
 import csv
@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from statistics import median
@@ -17,16 +17,16 @@ from PIL import Image
 from benchmarks.cases import CASES, Case, noise
 from benchmarks.measuring import heading, python, row, times
 
-MODES = ("eager", "channels_last", "bf16", "compiled")
-RATE_COLUMNS = ("Ours, images/s", "x `eager`", "x `best`", "`best` is")
+MODES = ("eager", "channels_last", "compiled", "bf16", "compiled_bf16")
+FLOAT32_MODES = MODES[:3]
 OURS, OURS_IN_PYTHON = ("-m", "cifar_jax"), ("-m", "benchmarks.jax_rates")
 
 
 class Benchmark:
-    def __init__(self, home: Path, rounds: int, compile_all: bool, only: list[str]) -> None:
+    def __init__(self, home: Path, rounds: int, only: list[str]) -> None:
         self.only = only
         self.cases = [case for case in CASES if self.wanted(case.name)]
-        self.home, self.rounds, self.compile_all = home, rounds, compile_all
+        self.home, self.rounds = home, rounds
         self.hardware = python(*OURS_IN_PYTHON, "hardware").output.strip()
         self.scale = 1 if self.hardware.startswith("cpu") else 20
         self.configs: dict[Case, Path] = {}
@@ -54,30 +54,34 @@ class Benchmark:
             self.train(case)
         return self.runs[case]
 
-    def beside_peer(
-        self, name: str, job: str, case: Case, measure: Callable[[], tuple[float, float]]
-    ) -> None:
-        """The first round tries every mode, and later ones repeat `eager` and the fastest."""
-        compiles = self.compile_all or (case.tuned_on and job == "train")
-        modes, ours, theirs, peaks = list(MODES if compiles else MODES[:-1]), [], [], []
-        for _ in range(self.rounds):
-            rate, peak = measure()
-            peer = python("-m", "benchmarks.torch_rates", job, *case.peer_arguments, *modes)
-            rates = json.loads(peer.output)
-            best = max(rates, key=rates.get)
-            modes = list(dict.fromkeys(["eager", best]))
-            ours.append(rate)
-            theirs.append((rates["eager"], rates[best]))
-            peaks.append((peak, peer.peak_gb))
-        ratios = (times(ours, column) for column in zip(*theirs, strict=True))
-        row(
-            name, f"{median(ours):,.0f}", *ratios, f"`{best}`", "{:.1f} / {:.1f}".format(*peaks[-1])
-        )
+    def pytorch(self, job: str, case: Case, modes: list[str]) -> tuple[dict[str, float], float]:
+        """Each mode's rate, and the peak memory. Modes that were not the fastest leave `modes`."""
+        peer = python("-m", "benchmarks.torch_rates", job, *case.peer_arguments, *modes)
+        rates = json.loads(peer.output)
+        modes[:] = dict.fromkeys(["eager", fastest(rates, FLOAT32_MODES), fastest(rates, MODES)])
+        return rates, peer.peak_gb
 
     def training(self) -> None:
-        heading("Training", "Case", *RATE_COLUMNS, "Peak GB, ours / PyTorch")
+        columns = "Ours, images/s", "x `eager`", "x `best`", "`best` is", "Peak GB, ours / PyTorch"
+        heading("Training", "Case", *columns)
         for case in self.cases:
-            self.beside_peer(case.name, "train", case, lambda: self.train(case))  # noqa: B023
+            modes, ours, theirs = list(MODES), [], []
+            for _ in range(self.rounds):
+                (rate, peak), (rates, their_peak) = (
+                    self.train(case),
+                    self.pytorch("train", case, modes),
+                )
+                ours.append(rate)
+                theirs.append(rates)
+            best = max(rates, key=rates.__getitem__)
+            ratios = (times(ours, [each[mode] for each in theirs]) for mode in ("eager", best))
+            row(
+                case.name,
+                f"{median(ours):,.0f}",
+                *ratios,
+                f"`{best}`",
+                f"{peak:.1f} / {their_peak:.1f}",
+            )
 
     def interfaces(self) -> None:
         case = CASES[3]
@@ -86,38 +90,69 @@ class Benchmark:
             "Way",
             "Images/s",
             "x the command",
+            "x `best`",
             "x a bare JAX loop",
         )
-        plain = "--config.model.name=benchmarks.jax_rates:PlainCNN"
+        plain, modes = "--config.model.name=benchmarks.jax_rates:PlainCNN", list(MODES)
         rounds = [
             (
                 self.train(case)[0],
                 self.train(case, api=True)[0],
                 self.train(case, plain)[0],
+                max(self.pytorch("train", case, modes)[0].values()),
                 float(python(*OURS_IN_PYTHON, "bare").output),
             )
             for _ in range(self.rounds)
         ]
-        command, api, users, bare = zip(*rounds, strict=True)
+        command, api, users, best, bare = zip(*rounds, strict=True)
         for name, rates in (
             ("`cifar_jax.train`", api),
             ("A user's module of Flax's own layers", users),
         ):
-            row(name, f"{median(rates):,.0f}", times(rates, command), times(rates, bare))
+            row(
+                name,
+                f"{median(rates):,.0f}",
+                *(times(rates, peer) for peer in (command, best, bare)),
+            )
+
+    def sharing(self) -> None:
+        heading("Two runs at once", "Case", "Alone, images/s", "The slower of two, x that")
+        for case in (each for each in (CASES[1], CASES[3]) if each in self.cases):
+            alone, shared = [], []
+            for _ in range(self.rounds):
+                alone.append(self.train(case)[0])
+                with ThreadPoolExecutor(2) as pool:
+                    shared.append(min(pool.map(self.train, [case, case]))[0])
+            row(case.name, f"{median(alone):,.0f}", times(shared, alone))
 
     def inference(self) -> None:
-        def infer(case: Case) -> tuple[float, float]:
-            done = python(*OURS_IN_PYTHON, "infer", self.run_of(case))
-            return float(done.output), done.peak_gb
-
         heading(
-            "Batch inference, through `load(run).logits`",
+            "Inference, through `load(run).logits`",
             "Case",
-            *RATE_COLUMNS,
-            "Peak GB, ours / PyTorch",
+            "Ours, images/s",
+            "x onnxruntime",
+            "x PyTorch in float32",
+            "x PyTorch's `best`",
+            "One picture, ms",
+            "x onnxruntime",
         )
         for case in self.cases:
-            self.beside_peer(case.name, "infer", case, lambda: infer(case))  # noqa: B023
+            run, modes, rounds = self.run_of(case), list(MODES), []
+            python(*OURS, "export", run, "--format=onnx", f"--output={run / 'model.onnx'}")
+            for _ in range(self.rounds):
+                ours = json.loads(python(*OURS_IN_PYTHON, "infer", run).output)
+                onnx = python("-m", "benchmarks.onnx_rates", run / "model.onnx", case.batch)
+                rates = self.pytorch("infer", case, modes)[0]
+                in_float32 = max(rates.get(mode, 0) for mode in FLOAT32_MODES)
+                rounds.append((*ours, *json.loads(onnx.output), in_float32, max(rates.values())))
+            batches, single, onnx_batches, onnx_single, *torch = zip(*rounds, strict=True)
+            row(
+                case.name,
+                f"{median(batches):,.0f}",
+                *(times(batches, peer) for peer in (onnx_batches, *torch)),
+                f"{1000 / median(single):.2f}",
+                times(single, onnx_single),
+            )
 
     def commands(self) -> None:
         run, weights, folder = (
@@ -191,23 +226,25 @@ class Benchmark:
             )
 
 
+def fastest(rates: dict[str, float], modes: tuple[str, ...]) -> str:
+    return max((mode for mode in modes if mode in rates), key=rates.__getitem__)
+
+
 def main() -> None:
-    parts = ("training", "interfaces", "inference", "commands")
+    parts = ("training", "interfaces", "sharing", "inference", "commands")
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument(
         "--cases", nargs="+", default=[], metavar="TEXT", help="only cases with one in their name"
     )
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument(
-        "--compile-all", action="store_true", help="try torch.compile in every case"
-    )
     args = parser.parse_args()
     started = time.perf_counter()
     with tempfile.TemporaryDirectory() as home:
         os.environ["XDG_CACHE_HOME"] = f"{home}/cache"
-        benchmark = Benchmark(Path(home), args.rounds, args.compile_all, args.cases)
-        print(f"{benchmark.hardware}; PyTorch {metadata.version('torch')}")
+        benchmark = Benchmark(Path(home), args.rounds, args.cases)
+        versions = (f"{name} {metadata.version(name)}" for name in ("torch", "onnxruntime"))
+        print(benchmark.hardware, *versions, sep="; ")
         for part in args.parts:
             getattr(benchmark, part)()
     print(f"\nThis took {(time.perf_counter() - started) / 60:.0f} minutes.")

@@ -18,7 +18,6 @@ class Case:
     batch: int = 128
     shape: tuple[int, int, int] = (32, 32, 3)
     classes: int = 10
-    tuned_on: bool = False
 
     @property
     def name(self) -> str:
@@ -56,11 +55,11 @@ def noise(count: int, shape: tuple[int, ...], classes: int) -> tuple[np.ndarray,
 
 
 CASES = [
-    Case("residual_cnn", 6, tuned_on=True),
-    Case("resnet", 6, tuned_on=True),
-    Case("fast94", 2, batch=768, tuned_on=True),
-    Case("cnn_tuned", 60, tuned_on=True),
-    Case("ioc", 780, batch=64, tuned_on=True),
+    Case("residual_cnn", 6),
+    Case("resnet", 6),
+    Case("fast94", 2, batch=768),
+    Case("cnn_tuned", 60),
+    Case("ioc", 780, batch=64),
     Case("cnn_tuned", 60, shape=(28, 28, 1)),
     Case("cnn_tuned", 3, shape=(96, 128, 3)),
     Case("cnn_tuned", 12, batch=512),

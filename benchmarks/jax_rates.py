@@ -3,10 +3,7 @@
 python -m benchmarks.jax_rates infer RUN | train CONFIG WORKDIR | bare | hardware
 """
 
-import statistics
 import sys
-import timeit
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -15,9 +12,8 @@ import numpy as np
 import optax
 
 import cifar_jax
+from benchmarks.measuring import median_seconds, rate_of
 from cifar_jax.devices import hardware
-
-SECONDS = 1.5
 
 
 class PlainCNN(nn.Module):
@@ -33,20 +29,12 @@ class PlainCNN(nn.Module):
         return nn.Dense(self.num_classes)(x.reshape(x.shape[0], -1))
 
 
-def median_seconds(call: Callable[[], Any]) -> float:
-    call()
-    times: list[float] = []
-    while len(times) < 3 or sum(times) < SECONDS:
-        times.append(timeit.timeit(call, number=1))
-    return statistics.median(times)
-
-
-def infer(run: str) -> float:
-    """`logits` of a NumPy array, which includes normalising it."""
+def infer(run: str) -> list[float]:
+    """Images per second through `logits`, which includes normalising: in batches, and singly."""
     classifier = cifar_jax.load(run)
     shape = (8 * classifier.runner.batch_size, *classifier.image_shape)
     images = np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8)
-    return len(images) / median_seconds(lambda: classifier.logits(images))
+    return [rate_of(classifier.logits, some) for some in (images, images[:1])]
 
 
 def train(config: str, workdir: str) -> object:

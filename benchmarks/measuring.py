@@ -6,8 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+import timeit
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+SECONDS = 1.5  # for which something quick is repeated
 
 
 class Finished(NamedTuple):
@@ -33,10 +36,23 @@ def python(*arguments: object, status: int = 0) -> Finished:
         return Finished(output.read(), seconds, usage.ru_maxrss * unit / 1e9)
 
 
+def median_seconds(call: Callable[[], Any]) -> float:
+    call()
+    seconds: list[float] = []
+    while len(seconds) < 3 or sum(seconds) < SECONDS:
+        seconds.append(timeit.timeit(call, number=1))
+    return statistics.median(seconds)
+
+
+def rate_of(classify: Callable[[Any], Any], images: Any) -> float:
+    return len(images) / median_seconds(lambda: classify(images))
+
+
 def times(ours: Sequence[float], theirs: Sequence[float]) -> str:
     """The median of the rounds' ratios, and their range."""
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+    spread = f" ({min(ratios):.2f}-{max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{statistics.median(ratios):.2f}{spread}"
 
 
 def row(*cells: object) -> None:

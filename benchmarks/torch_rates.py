@@ -8,24 +8,23 @@ The input is in memory and not augmented, and compiling is not timed: all three 
 import ctypes
 import json
 import platform
-import statistics
 import sys
-import time
 
 import torch
 from torch import nn
+from torch._inductor import config as inductor
 
+from benchmarks.measuring import median_seconds
 from benchmarks.torch_networks import MODELS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 HAS_BF16 = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
-SECONDS = 1.5
 
 
 def rate(
     mode: str, training: bool, name: str, shape: tuple[int, ...], classes: int, batch: int
 ) -> float:
-    """`eager`, `channels_last`, `bf16` or `compiled`; each keeps the tricks of those before it."""
+    """`eager`, or `channels_last` and on top of that `compiled`, `bf16` or `compiled_bf16`."""
     tuned = mode != "eager"
     if tuned and platform.libc_ver()[0] == "glibc":  # keep freed memory, as we do
         ctypes.CDLL(None).mallopt(-4, 0)
@@ -39,28 +38,24 @@ def rate(
     kind = torch.optim.SGD if name == "ioc" else torch.optim.AdamW
     optimizer = kind([p for p in model.parameters() if p.requires_grad], 1e-3, fused=tuned or None)
     compile_mode = "reduce-overhead" if DEVICE == "cuda" else "default"
-    forward = torch.compile(model, mode=compile_mode) if mode == "compiled" else model
+    inductor.freezing = not training  # so that BatchNorm is folded, and the weights are packed
+    forward = torch.compile(model, mode=compile_mode) if "compiled" in mode else model
     steps = 50 if DEVICE == "cuda" else 1  # a GPU runs ahead of Python, so wait for it seldom
 
-    def block() -> float:
-        start = time.perf_counter()
+    def block() -> None:
         for _ in range(steps):
             optimizer.zero_grad()
-            with torch.autocast(DEVICE, torch.bfloat16, HAS_BF16 and mode in ("bf16", "compiled")):
+            with torch.autocast(DEVICE, torch.bfloat16, "bf16" in mode):
                 loss = nn.functional.cross_entropy(forward(images), labels)
             if training:
                 loss.backward()
                 optimizer.step()
         if DEVICE == "cuda":
             torch.cuda.synchronize()
-        return time.perf_counter() - start
 
     with torch.set_grad_enabled(training):
-        block(), block()
-        times: list[float] = []
-        while len(times) < 3 or sum(times) < SECONDS:
-            times.append(block())
-    return steps * batch / statistics.median(times)
+        block()
+        return steps * batch / median_seconds(block)
 
 
 def main(job: str, name: str, shape: str, classes: str, batch: str, *modes: str) -> None:
@@ -68,7 +63,9 @@ def main(job: str, name: str, shape: str, classes: str, batch: str, *modes: str)
     height, width, channels = map(int, shape.split(","))
     arguments = job == "train", name, (channels, height, width), int(classes), int(batch)
     print(
-        json.dumps({mode: rate(mode, *arguments) for mode in modes if HAS_BF16 or mode != "bf16"})
+        json.dumps(
+            {mode: rate(mode, *arguments) for mode in modes if HAS_BF16 or "bf16" not in mode}
+        )
     )
 
 

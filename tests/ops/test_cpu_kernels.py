@@ -133,6 +133,7 @@ def test_a_layer(case):
 @settings(max_examples=14)
 @given(cases())
 @example(Case((2, 11, 10, 20), None, (5, 3), (2, 2), activation="exact_gelu", threads=2))
+@example(Case((1, 3, 3, 1), 1, padding=((0, 0), (0, 0))))
 @example(Case((1, 224, 223, 16), 4))
 @example(Case((1, 1, 1, 16), 4, precision="bfloat16"))
 @example(Case((6, 4, 4, 300), 260, activation="silu", threads=2))
@@ -217,10 +218,13 @@ def test_the_cache_is_used_unless_it_is_damaged(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("tile", "cpu", "instruction"),
     [
-        (Tile(16, True), ("x86_64-unknown-linux-gnu", "znver4", ""), rb"\x62.{1}[\x06-\x7e].\x52"),
-        (Tile(8), ("arm64-apple-darwin", "apple-m1", ""), rb"..[\x80-\xbf]\x4f"),
+        (Tile(16, True), ("x86_64-unknown-linux-gnu", "sapphirerapids", ""), rb"\x62.{1}[\x06-\x7e].\x52"),
+        (Tile(8), ("arm64-apple-darwin", "apple-m1", ""), rb".[\xcc-\xcf][\x20-\x3f]\x4e"),
     ],
 )
-def test_the_kernels_compile_for_other_cpus(tile, cpu, instruction):
-    """The patterns are the machine code of `vdpbf16ps`, and of NEON's `fmla` by one lane."""
+def test_the_kernels_compile_for_other_cpus(tile, cpu, instruction, monkeypatch):
+    """The patterns are the machine code of `vdpbf16ps`, and of NEON's `fmla`."""
+    if tile.dot_products:  # Numba also makes machine code of its own, which is never run.
+        monkeypatch.setenv("NUMBA_CPU_NAME", cpu[1])
+        monkeypatch.setenv("NUMBA_CPU_FEATURES", "")
     assert len(re.findall(instruction, machine_code.compile_kernels(tile, cpu), re.S)) >= 12

@@ -215,7 +215,7 @@ def make_plan(
         chunk, block, parts, threads,
         source_pitch=_pitch(span * source.channels),
         target_pitch=_pitch(wide * across.tile * block),
-        row_pitch=_pitch(terms + ROWS),
+        row_pitch=_pitch(terms + (ROWS if winograd else LINE)),  # A copy may run past the end.
         product_pitch=_pitch(block),
         weight_pitch=_pitch((terms + ROWS) * columns),
         scratch=Scratch(*[0] * len(Scratch._fields)),

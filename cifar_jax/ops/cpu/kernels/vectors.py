@@ -278,12 +278,14 @@ class BFloat16(ir.Type):
         return "bfloat"
 
 
+HALF_LANES = ir.VectorType(BFloat16(), 2 * WIDTH)
+
+
 @instruction(VECTOR, VECTOR, VECTOR, VECTOR)
 def add_pairs(builder: Any, total: Any, a: Any, b: Any) -> Any:
     """Return `total` plus the dot product of each lane's two pairs of bfloat16."""
     if TILE.dot_products:
-        halves = ir.VectorType(BFloat16(), 2 * WIDTH)
-        a, b = (builder.bitcast(v, halves) for v in (a, b))
+        a, b = (builder.bitcast(v, HALF_LANES) for v in (a, b))
         return call_llvm(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOAT_LANES, total, a, b)
     a, b = (builder.bitcast(v, BIT_LANES) for v in (a, b))
     for widen, operand in (builder.and_, _bits(-0x10000)), (builder.shl, _bits(16)):
