@@ -6,6 +6,7 @@ one picture, so `cached_executable` finds an entry by a name instead.
 """
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import math
@@ -126,9 +127,13 @@ def cached_executable(
 
 def _environment() -> list[Any]:
     """Return the hardware, the settings and the code that an executable depends on."""
+    settings = os.environ.get("XLA_FLAGS"), jax.config.values["jax_enable_x64"]
+    return [hardware.device_kind(), hardware.cpu_features(), hardware.cores(), settings, _stamps()]
+
+
+@functools.cache
+def _stamps() -> list[tuple[str, int, int]]:
     files = list(Path(__file__).parents[1].rglob("*.py"))  # all of ours, so that none is forgotten
     specs = map(importlib.util.find_spec, ("jax", "jaxlib", "flax"))
     files += [Path(spec.origin) for spec in specs if spec and spec.origin]
-    stamps = sorted((str(file), file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-    settings = os.environ.get("XLA_FLAGS"), jax.config.values["jax_enable_x64"]
-    return [hardware.device_kind(), hardware.cpu_features(), hardware.cores(), settings, stamps]
+    return sorted((str(file), file.stat().st_mtime_ns, file.stat().st_size) for file in files)

@@ -227,8 +227,8 @@ class Classifier:
             both = deserialize_outputs(self.model) if is_own else module_outputs(self._module())
             return jax.numpy.concatenate(both(weights, pixels), axis=1)
 
-        name = "logits and features", self.model.computation
-        return Runner(outputs, self.image_shape, self.model.network.flops, name)
+        name, fusable = ("logits and features", self.model.computation), not self.model.stablehlo
+        return Runner(outputs, self.image_shape, self.model.network.flops, name, fusable)
 
     @functools.cached_property
     def _program(self) -> Program:

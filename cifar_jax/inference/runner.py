@@ -21,7 +21,6 @@ from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import cached_executable, compiled
 from cifar_jax.devices.hardware import AXIS, LANE_FLOPS, Placement, place
 from cifar_jax.ops.cpu import bridge
-from cifar_jax.ops.jaxprs import Staged
 
 Weights = dict[str, Any]  # by path, such as `params/stem/conv/kernel` or `preprocessing/mean`
 
@@ -141,8 +140,9 @@ class Runner:
 
         # The kernels want the weights transformed and packed, which is done once for all batches.
         @functools.cache
-        def staged() -> Staged:
+        def staged() -> Any:
             from cifar_jax.ops.cpu.fusion import fuse
+            from cifar_jax.ops.jaxprs import Staged
 
             share = np.zeros((len(batch) // placement.count, *batch.shape[1:]), batch.dtype)
             fused = fuse(self._logits, machine._replace(differentiable=False))

@@ -30,7 +30,7 @@ ACTIVATIONS: dict[int, Callable[[Array], Array]] = {
     GELU: functools.partial(jax.nn.gelu, approximate=False),
 }
 FEW_CHANNELS = 8  # A map with fewer fills no vector, so XLA does its arithmetic.
-LARGE_DENSE = 2**16  # From this many weights on, a dense layer runs as a 1 x 1 convolution.
+LARGE_DENSE = 2**14  # From this many weights on, a dense layer runs as a 1 x 1 convolution.
 WIDEST_POOL = 16  # The place of a window's largest value must fit into a byte.
 
 
