@@ -21,7 +21,7 @@ FLAGS = ("", "--xla_gpu_deterministic_ops=true")
 def main(recipe: str = "resnet") -> None:
     case = next(case for case in CASES if case.recipe == recipe)
     with tempfile.TemporaryDirectory() as home:
-        benchmark = Benchmark(Path(home), rounds=1, compile_all=False, only=[])
+        benchmark = Benchmark(Path(home), rounds=1, only=[])
         print(benchmark.hardware)
         heading(case.name, "XLA_FLAGS", "Same bits", "Images/s")
         for flags in FLAGS:

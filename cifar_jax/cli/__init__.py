@@ -6,6 +6,7 @@ called, so that `--help` and config errors never wait for JAX to load.
 """
 
 import argparse
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
@@ -130,6 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> None:
+    gc.set_threshold(100_000)  # Looking for garbage while JAX is imported takes 8% of a `predict`.
     # These are imported late, so that Ctrl-C during the import is already handled.
     from cifar_jax.cli.arguments import parse
     from cifar_jax.devices.memory import kept_memory, use_one_heap

@@ -42,7 +42,7 @@ class Compiled(NamedTuple):
     """The forward pass for one batch size: `finish(prepare(weights), pixels)`."""
 
     prepare: Callable[[Weights], Any]
-    finish: Callable[[Any, Array], Array]
+    finish: Callable[[Any, np.ndarray], Array]
     placement: Placement
 
 

@@ -47,7 +47,9 @@ class Staged:
         """Only the shapes and dtypes of `weights` and `images` matter."""
         self._traced = jax.make_jaxpr(function)(weights, images)
         jaxpr = self._traced.jaxpr
-        self._early, self._late, late_values = [], [], {jaxpr.invars[-1]}
+        self._early: list[Any] = []
+        self._late: list[Any] = []
+        late_values = {jaxpr.invars[-1]}
         for equation in jaxpr.eqns:
             is_late = equation.effects or late_values.intersection(variables_in(equation.invars))
             (self._late if is_late else self._early).append(equation)

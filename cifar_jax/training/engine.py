@@ -24,7 +24,6 @@ from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import compiled
 from cifar_jax.devices.hardware import AXIS, place_training
-from cifar_jax.devices.memory import HeapTrimmer
 from cifar_jax.models import calling
 from cifar_jax.models.tracing.structure import Structure
 from cifar_jax.objective import Objective
@@ -70,7 +69,6 @@ class Engine:
         )
         self.compile_seconds = 0.0
         self._programs: dict[Hashable, Callable[..., Any]] = {}
-        self._tidy = HeapTrimmer()
 
     def initial_state(
         self,
@@ -109,7 +107,6 @@ class Engine:
         with self._thread_pools.limit(limits=1 if self.placement.single_cores else None):
             state, loss = program(*arguments)
             loss = float(loss)  # JAX works in the background. Asking for a value waits for it.
-        self._tidy()
         return state, loss
 
     def dispatch(

@@ -218,7 +218,11 @@ def test_the_cache_is_used_unless_it_is_damaged(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("tile", "cpu", "instruction"),
     [
-        (Tile(16, True), ("x86_64-unknown-linux-gnu", "sapphirerapids", ""), rb"\x62.{1}[\x06-\x7e].\x52"),
+        (
+            Tile(16, True),
+            ("x86_64-unknown-linux-gnu", "sapphirerapids", ""),
+            rb"\x62.{1}[\x06-\x7e].\x52",
+        ),
         (Tile(8), ("arm64-apple-darwin", "apple-m1", ""), rb".[\xcc-\xcf][\x20-\x3f]\x4e"),
     ],
 )

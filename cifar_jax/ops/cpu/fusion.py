@@ -123,7 +123,7 @@ def _steps(jaxpr: Any) -> list[Step]:
     while index < len(equations):
         first = equations[index]
         step, length = Step(first.invars, first.outvars, first), 1
-        x = next(iter(variables_in(first.invars)), None)
+        x: Any = next(iter(variables_in(first.invars)), None)
         is_maps = x is not None and x.aval.ndim > 1 and x.aval.dtype == jnp.float32
         for activation, wanted in _activations(x.aval.shape).items() if is_maps else ():
             window = equations[index : index + len(wanted)]
@@ -185,7 +185,8 @@ def _at_precision(machine: Machine, equation: Any) -> Machine:
 
 def _convolution(machine: Machine, equation: Any, x: Any, kernel: Any) -> Pending | None:
     options, kernel = equation.params, _computed(kernel)
-    window, padding = kernel.shape[:2], tuple(tuple(map(int, pad)) for pad in options["padding"])
+    window = kernel.shape[:2]
+    padding: Any = tuple((int(before), int(after)) for before, after in options["padding"])
     is_depthwise = kernel.shape[2:] == (1, options["feature_group_count"]) != (1, 1)
     counts = 1 if is_depthwise else options["feature_group_count"], options["batch_group_count"]
     if (

@@ -37,7 +37,7 @@ def this_cpu() -> tuple[str, str, str]:
 
 
 def best_tile() -> Tile:
-    """Return the tile for this CPU. With NEON a vector of 8 is two registers, of which it has 32."""
+    """Return the tile for this CPU. With NEON, a vector of 8 takes two of its 32 registers."""
     features = this_cpu()[2].split(",")
     return Tile(16, "+avx512bf16" in features) if "+avx512f" in features else Tile(8)
 

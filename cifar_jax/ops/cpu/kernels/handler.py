@@ -78,11 +78,9 @@ class Buffer(NamedTuple):
 LIST_BYTES, ATTRIBUTES_BYTES, BUFFER_BYTES, PLAN_BYTES = (
     layout(record).itemsize for record in (List, Attributes, Buffer, Plan)
 )
-ATTRIBUTES_AT = layout(Frame).fields["attributes"][1]  # type: ignore[index]
-STARTED_AT, FINISHED_AT, TAKEN_AT = (
-    layout(Team).fields[name][1]
-    for name in ("started", "finished", "taken")  # type: ignore[index]
-)
+TEAM_FIELDS: Any = layout(Team).fields
+STARTED_AT, FINISHED_AT, TAKEN_AT = (TEAM_FIELDS[n][1] for n in ("started", "finished", "taken"))
+FRAME_BYTES = layout(Frame).itemsize - 8  # XLA does not count `future`.
 as_frame, as_buffer, as_plan, as_team = (
     cast_to(numba.from_dtype(layout(record))) for record in (Frame, Buffer, Plan, Team)
 )
@@ -95,18 +93,16 @@ MAJOR, MINOR = (
 )
 # XLA's functions follow six other words of XLA_FFI_Api, in the order of this jaxlib's header.
 FUNCTIONS = re.findall(r"^  _XLA_FFI_API_STRUCT_FIELD\(XLA_FFI_(\w+)\)", HEADER, re.M)
-CREATE_ERROR, DESTROY_ERROR, SCHEDULE, CREATE_FUTURE, SET_AVAILABLE = (
-    6 + FUNCTIONS.index(name)
-    for name in (
-        "Error_Create", "Error_Destroy", "ThreadPool_Schedule", "Future_Create", "Future_SetAvailable"
-    )
-)  # fmt: skip
+PLACES = {name: 6 + number for number, name in enumerate(FUNCTIONS)}
+CREATE_ERROR, DESTROY_ERROR = PLACES["Error_Create"], PLACES["Error_Destroy"]
+CREATE_FUTURE, SET_AVAILABLE = PLACES["Future_Create"], PLACES["Future_SetAvailable"]
+SCHEDULE = PLACES["ThreadPool_Schedule"]
 WORD = ir.IntType(64)
 
 
 @instruction(types.UniTuple(INTEGER, 2), *[INTEGER] * 6)
 def _call_xla(builder: Any, api: Any, function: Any, count: Any, *fields: Any) -> Any:
-    """Call one of XLA's functions with a struct of `count` fields. Return its error, and the first."""
+    """Call a function of XLA's with a struct of `count` fields; return its error and field one."""
     values = [builder.mul(builder.add(count, WORD(2)), WORD(8)), WORD(0), *fields]
     struct = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, values))
     kind = ir.FunctionType(WORD, [struct.type]).as_pointer()
@@ -179,7 +175,7 @@ def _checked_plan(address: int) -> int:
     """
     frame = as_frame(address)
     if (
-        frame.struct_size < ATTRIBUTES_AT + ATTRIBUTES_BYTES
+        frame.struct_size < FRAME_BYTES
         or frame.arguments.struct_size != LIST_BYTES
         or frame.results.struct_size != LIST_BYTES
         or frame.attributes.struct_size != ATTRIBUTES_BYTES

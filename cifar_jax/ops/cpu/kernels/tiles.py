@@ -183,19 +183,16 @@ def collect(
     reverse: int,
 ) -> None:  # fmt: skip
     """Turn products into neighbouring tiles of pixels, or with `reverse` do the transpose."""
-    pitch, groups, block, line = (
-        plan.product_pitch,
-        plan.across.groups,
-        plan.block,
-        plan.target_pitch,
-    )
+    pitch, groups = plan.product_pitch, plan.across.groups
+    block, line = plan.block, plan.target_pitch
     step, apart = plan.across.tile * block, plane(plan, pitch)
     if plan.winograd:
         for tile in range(tiles):
             here, there = pixels + tile * step, products + tile * pitch
             if reverse:
                 transform(
-                    plan, scratch, OUTPUT_GRADIENT, here, line, block, there, groups * apart, apart, count
+                    plan, scratch, OUTPUT_GRADIENT, here, line, block,
+                    there, groups * apart, apart, count,
                 )  # fmt: skip
             else:
                 transform(

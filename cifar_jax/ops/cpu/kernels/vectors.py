@@ -9,7 +9,7 @@ import operator
 import os
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -30,10 +30,12 @@ from cifar_jax.ops.cpu.plan import Axis, Buffers, Plan, Tile
 TILE = Tile(*map(int, os.environ.get("CIFAR_JAX_TILE", "8 0").split()))  # type: ignore[arg-type]
 WIDTH, COLUMNS = TILE.width, TILE.columns
 
-Vector = Pointer = Any  # These exist only inside compiled code.
+# These exist only inside compiled code.
+Vector: TypeAlias = Any
+Pointer: TypeAlias = Any
 
 # The kernels allocate nothing and raise nothing, so they need none of Numba's runtime.
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 inline = register_jitable(forceinline=True, **OPTIONS)
 
 
@@ -88,7 +90,7 @@ def instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], 
 
 
 def _declare(function: Any, typer: Callable[..., Any]) -> None:
-    """Tell Numba the signature of a call. `typer` gives None for arguments that it does not know."""
+    """Tell Numba the signature of a call. `typer` gives None for unknown arguments."""
 
     class Template(AbstractTemplate):
         key = function
