@@ -13,7 +13,6 @@ import json
 import platform
 import sys
 import tempfile
-import timeit
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -22,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.measuring import heading, python, row, times
+from benchmarks.measuring import heading, median_seconds, python, row, times
 
 CASES = {  # the weights, and the images' side
     "vit": ("timm/vit_small_patch14_dinov2.lvd142m", 168),
@@ -31,7 +30,6 @@ CASES = {  # the weights, and the images' side
 }
 MODES = ("eager", "channels_last", "compiled")  # Each keeps the tricks of those before it.
 CPU_BATCHES, GPU_BATCHES = (8, 32), (64, 256)
-SECONDS = 1.5
 COMPARED = 4  # images whose features are compared
 TOLERANCE = 1e-3  # of the features' deviation
 WORKER = ("-m", "benchmarks.backbones")
@@ -43,11 +41,8 @@ def pixels(count: int, side: int) -> np.ndarray:
 
 
 def rate(extract: Callable[[], Any], images: int) -> float:
-    extract(), extract()
-    seconds: list[float] = []
-    while len(seconds) < 3 or sum(seconds) < SECONDS:
-        seconds.append(timeit.timeit(extract, number=1))
-    return images / median(seconds)
+    extract()
+    return images / median_seconds(extract)
 
 
 def ours(name: str, side: str, handover: str) -> float:

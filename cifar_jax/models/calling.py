@@ -17,7 +17,8 @@ from jax import Array, lax
 from cifar_jax import ops
 from cifar_jax.errors import InputError
 from cifar_jax.models.layers import SHARED_STREAM, drop, dropout_key
-from cifar_jax.ops.cpu.fusion import NHWC, fuse
+from cifar_jax.ops.cpu.fusion import fuse
+from cifar_jax.ops.cpu.rules import NHWC
 
 Variables = dict[str, Any]
 LOSSES = "losses"  # What a network stores with `self.sow("losses", ...)` is added to the loss.

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import flax.linen as nn
-import huggingface_hub
+import huggingface_hub.constants
 import jax
 import numpy as np
 import pytest

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from cifar_jax import ops
 from cifar_jax.ops.cpu import bridge, layer, machine_code, plan
+from cifar_jax.ops.cpu.buffers import buffer_shapes
 from cifar_jax.ops.cpu.fusion import fuse
 from cifar_jax.ops.cpu.plan import Convolution, Layer, Machine, Maps, Tile
 
@@ -184,7 +185,7 @@ def test_a_buffer_that_the_plan_does_not_expect_is_refused(x):
 
 def test_a_call_frame_of_another_layout_is_refused():
     tile, names = machine_code.best_tile(), ["x", "kernel", "y", "scratch", "team"]
-    arrays = [np.ones(*plan.buffer_shapes(small_plan(tile), tile)[name]) for name in names]
+    arrays = [np.ones(*buffer_shapes(small_plan(tile), tile)[name]) for name in names]
     create_error = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(lambda _: 77)
     api = np.full(32, ctypes.cast(create_error, ctypes.c_void_p).value)
     frame = tile, bridge.encoded(small_plan(tile), tile, names), arrays[:2], arrays[2:]

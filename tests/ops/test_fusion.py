@@ -11,9 +11,10 @@ from cifar_jax.errors import InputError
 from cifar_jax.inference.stablehlo import deserialize_function
 from cifar_jax.models import calling
 from cifar_jax.ops.cpu import bridge
-from cifar_jax.ops.cpu.fusion import MAX_POOL, fuse
+from cifar_jax.ops.cpu.fusion import fuse
 from cifar_jax.ops.cpu.machine_code import best_tile
 from cifar_jax.ops.cpu.plan import Machine
+from cifar_jax.ops.cpu.rules import MAX_POOL
 from cifar_jax.ops.jaxprs import CONVOLUTION, Staged, primitives
 
 MACHINE = Machine(best_tile())
@@ -130,6 +131,14 @@ def test_what_the_kernels_cannot_do_is_left_to_xla():
         lambda x: ops.conv(x, kernel, padding=((3, 3), (3, 3))),
     ):
         np.testing.assert_allclose(fuse(function, MACHINE)(-x), function(-x), rtol=1e-6)
+
+
+def test_a_variance_from_centred_values_keeps_its_accuracy():
+    def variance(x):
+        return (x + x).var((0, 1, 2))
+
+    x = 1000 + np.random.default_rng(0).standard_normal((4, 6, 6, 8), np.float32) / 100
+    np.testing.assert_allclose(jax.jit(fuse(variance, MACHINE))(x), variance(x.astype(float)), 0.01)
 
 
 def test_a_stored_program_that_calls_a_kernel_is_refused():

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from cifar_jax.ops.cpu import bridge
+from cifar_jax.ops.cpu.buffers import buffer_shapes
 from cifar_jax.ops.cpu.machine_code import ENTRY_POINT
-from cifar_jax.ops.cpu.plan import buffer_shapes
 
 GUARD = 0xFF  # As floats these bytes are NaN, which spoils any result that reads them.
 

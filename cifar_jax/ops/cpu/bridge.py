@@ -12,8 +12,9 @@ from jax import Array
 from cifar_jax.devices import hardware
 from cifar_jax.devices.hardware import Placement
 from cifar_jax.ops.cpu import machine_code
+from cifar_jax.ops.cpu.buffers import ENTRY_WORDS, Buffers, buffer_shapes
 from cifar_jax.ops.cpu.machine_code import ENTRY_POINT
-from cifar_jax.ops.cpu.plan import ENTRY_WORDS, Buffers, Machine, Plan, Tile, buffer_shapes
+from cifar_jax.ops.cpu.plan import Machine, Plan, Tile
 
 XLA_DTYPES = {"float32": 11, "uint8": 6}
 

@@ -23,7 +23,7 @@ Results = tuple[Maps, Float[Array, "2 channels"] | None]
 
 
 class Operands(NamedTuple):
-    """A layer's arrays. `plan.Buffers` says what each is for."""
+    """A layer's arrays. `Buffers` says what each is for."""
 
     x: Maps
     other: Maps | None = None

@@ -73,8 +73,7 @@ def request(tile: Tile) -> Future[bytes]:
 
 
 def _cached_or_compiled(tile: Tile, cpu: tuple[str, str, str]) -> bytes:
-    folder = Path(__file__).parent
-    sources = [folder / "plan.py", folder / "winograd.py", *sorted(folder.glob("kernels/*.py"))]
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     key = repr((tile, cpu, jaxlib.version.__version__, [file.read_bytes() for file in sources]))
     path = cache_dir() / "kernels" / hashlib.sha256(key.encode()).hexdigest()
     with contextlib.suppress(OSError):

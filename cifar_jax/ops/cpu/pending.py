@@ -36,6 +36,7 @@ class Call:
     is_shared: bool = False  # Several operations read its result, so none of them may change it.
     y: Array | None = None
     sums: Array | None = None
+    summed_offset: Array | None = None  # that of the first `Pending` to ask for the sums
 
     @property
     def is_open(self) -> bool:
@@ -166,8 +167,11 @@ class Pending:
 
     def channel_sums(self, of_squares: bool) -> Array:
         """Return each channel's sum of its values, or of their squares."""
-        call = (self if self.is_affine else self.settled()).source
-        y = call.run(with_sums=True)
+        # A later offset may be minus the mean, to keep a variance accurate. The sums that are there
+        # would undo that, so new ones are taken.
+        is_recentred = self.source.y is not None and self.offset is not self.source.summed_offset
+        call = (self if self.is_affine and not is_recentred else self.settled()).source
+        y, call.summed_offset = call.run(with_sums=True), self.offset
         total, squares = (
             (y.sum((0, 1, 2)), (y * y).sum((0, 1, 2))) if call.sums is None else call.sums
         )

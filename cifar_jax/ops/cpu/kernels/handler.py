@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from cifar_jax.ops.cpu.buffers import ENTRY_WORDS, Team
 from cifar_jax.ops.cpu.kernels.jobs import do_piece
 from cifar_jax.ops.cpu.kernels.vectors import (
     INTEGER,
@@ -26,7 +27,7 @@ from cifar_jax.ops.cpu.kernels.vectors import (
     layout,
     words,
 )
-from cifar_jax.ops.cpu.plan import ENTRY_WORDS, Plan, Team
+from cifar_jax.ops.cpu.plan import Plan
 
 
 class List(NamedTuple):

@@ -4,6 +4,7 @@ A *piece* of work is one part of the lines of tiles, for one block of the target
 share nothing that they write, so any thread may take any, and the result is always the same.
 """
 
+from cifar_jax.ops.cpu.buffers import Buffers
 from cifar_jax.ops.cpu.kernels.depthwise import filter_line
 from cifar_jax.ops.cpu.kernels.pixels import (
     clear,
@@ -22,7 +23,7 @@ from cifar_jax.ops.cpu.kernels.product import (
 from cifar_jax.ops.cpu.kernels.tiles import collect, plane, spread, terms_of
 from cifar_jax.ops.cpu.kernels.vectors import COLUMNS, Pointer, floats, inline, kernel
 from cifar_jax.ops.cpu.kernels.weights import pack
-from cifar_jax.ops.cpu.plan import CONVOLVE, PACK, PASS, Buffers, Plan
+from cifar_jax.ops.cpu.plan import CONVOLVE, PACK, PASS, Plan
 
 
 @kernel("PBf i ii ii fi")

@@ -8,6 +8,7 @@ A function covers `count` channels from `first` on. It touches no others in the 
 
 import math
 
+from cifar_jax.ops.cpu.buffers import Buffers
 from cifar_jax.ops.cpu.kernels.activations import activated
 from cifar_jax.ops.cpu.kernels.vectors import (
     WIDTH,
@@ -23,7 +24,7 @@ from cifar_jax.ops.cpu.kernels.vectors import (
     store_bytes,
     store_first,
 )
-from cifar_jax.ops.cpu.plan import IDENTITY, Buffers, Plan
+from cifar_jax.ops.cpu.plan import IDENTITY, Plan
 
 
 @kernel("fi")

@@ -25,7 +25,8 @@ from numba.extending import (
     register_model,
 )
 
-from cifar_jax.ops.cpu.plan import Axis, Buffers, Plan, Tile
+from cifar_jax.ops.cpu.buffers import Buffers
+from cifar_jax.ops.cpu.plan import Axis, Plan, Tile
 
 TILE = Tile(*map(int, os.environ.get("CIFAR_JAX_TILE", "8 0").split()))  # type: ignore[arg-type]
 WIDTH, COLUMNS = TILE.width, TILE.columns
