@@ -47,7 +47,8 @@ def compiled(
     """
     _use_cache()
     options: dict[str, Any] = {}
-    if placement and placement.single_cores:  # Every core already has work of its own.
+    # Handing part of an operation to another thread pays only if it is large, and a core is free.
+    if placement and (placement.single_cores or placement.is_light):
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     if once and not hardware.on_accelerator():
         options["xla_backend_optimization_level"] = 0

@@ -69,6 +69,7 @@ class Placement:
 
     mesh: Mesh
     single_cores: bool  # each device is one CPU core
+    is_light: bool = False  # There is so little work that only the products gain from threads.
 
     @property
     def count(self) -> int:
@@ -141,7 +142,8 @@ def place(batch_size: int, flops_per_image: float) -> Placement:
     worthwhile = min(batch_size // LANE_IMAGES, int(batch_size * flops_per_image / LANE_FLOPS))
     lanes = _divisor(batch_size, min(cores(), worthwhile))
     mesh = _mesh(_lanes(lanes) if lanes > 1 else devices)
-    return Placement(mesh, single_cores=2 * lanes > cores() or lanes >= 8)
+    single_cores = 2 * lanes > cores() or lanes >= 8
+    return Placement(mesh, single_cores, is_light=batch_size * flops_per_image < LANE_FLOPS)
 
 
 def _divisor(number: int, at_most: int) -> int:
