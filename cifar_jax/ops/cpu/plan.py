@@ -33,6 +33,7 @@ SHORT_SUM = 32  # A product that sums fewer terms than this gains nothing from b
 CHUNK_FLOATS = 100_000  # The rows of the tiles that are multiplied together about fill a cache.
 CHUNK_TILES = 48, 192  # With fewer tiles, reading the weights costs more than multiplying by them.
 BLOCK_FLOATS = 1_200_000  # More weights than this are used a block of output channels at a time.
+READING_TILES = 12  # Reading weights from memory takes as long as multiplying so many tiles.
 PASS_COST = 8  # Outside a product, a number takes about as long as so many multiplications.
 THREAD_PRODUCTS = 1_000_000  # Fewer multiplications are not worth waking a thread for.
 
@@ -184,9 +185,8 @@ def make_plan(
     if convolution is None:
         down, across = (_pool_axis(side, Pool() if backward else pool) for side in source[:2])
     else:
-        down, across = (
-            _axis(target[i], convolution, i, backward, winograd, bfloat16) for i in (0, 1)
-        )
+        tile = _winograd_tile(layer.batch, target, machine, bfloat16) if winograd else (0, 0)
+        down, across = (_axis(target[i], convolution, i, backward, tile[i]) for i in (0, 1))
     groups = down.groups * across.groups
     taps = 1 if winograd else math.prod(_ceil(axis.taps, axis.tile) for axis in (down, across))
     terms = taps * source.channels  # in the longest of the groups' rows
@@ -255,13 +255,24 @@ def _scratch(plan: Plan, columns: int, kernel_gradient: bool) -> Scratch:
     return Scratch(*(sum(rooms[:number]) for number in range(len(rooms))))
 
 
-def _axis(
-    length: int, convolution: Convolution, axis: int, backward: bool, winograd: bool, bfloat16: bool
-) -> Axis:
+def _winograd_tile(batch: int, target: Maps, machine: Machine, bfloat16: bool) -> Pair:
+    """Larger tiles need fewer products but more weights, which is a loss for a single picture."""
+
+    def cost(tile: Pair) -> int:
+        tiles = batch * _ceil(target.height, tile[0]) * _ceil(target.width, tile[1])
+        return (tile[0] + 2) * (tile[1] + 2) * (_round_up(tiles, ROWS) + READING_TILES)
+
+    sizes = [size for size in POINTS if size < 5 or not bfloat16]
+    tiles = [(best_tile(target.height, size), best_tile(target.width, size)) for size in sizes]
+    # Training ignores the batch, so that the number of devices does not change the arithmetic.
+    return tiles[-1] if machine.differentiable else min(tiles, key=cost)
+
+
+def _axis(length: int, convolution: Convolution, axis: int, backward: bool, tile: int) -> Axis:
+    """`tile` is Winograd's, or 0 for patches."""
     taps, stride = convolution.window[axis], convolution.strides[axis]
     reach = taps - 1 - convolution.padding[axis][0] if backward else convolution.padding[axis][0]
-    if winograd:
-        tile = best_tile(length, bfloat16)
+    if tile:
         return Axis(_ceil(length, tile), tile, tile + 2, tile, reach, taps, reach, tile + 2)
     if not backward:
         return Axis(length, 1, taps, stride, reach, taps, reach, 1)

@@ -42,7 +42,6 @@ def transforms(tile: int) -> Transforms:
     return Transforms(into / scales, back.T, kernel, back, kernel.T)
 
 
-def best_tile(length: int, bfloat16: bool) -> int:
-    """Return the tile size that covers `length` outputs with the fewest points."""
-    sizes = [size for size in POINTS if size < 5 or not bfloat16]
-    return min(sizes, key=lambda size: -(-length // size) * (size + 2))
+def best_tile(length: int, largest: int) -> int:
+    """Return the tile size up to `largest` that covers `length` outputs with the fewest points."""
+    return min(range(2, largest + 1), key=lambda size: -(-length // size) * (size + 2))
