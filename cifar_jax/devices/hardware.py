@@ -141,7 +141,7 @@ def place(batch_size: int, flops_per_image: float) -> Placement:
         return Placement(_mesh(devices[: _divisor(batch_size, len(devices))]), single_cores=False)
     worthwhile = min(batch_size // LANE_IMAGES, int(batch_size * flops_per_image / LANE_FLOPS))
     lanes = _divisor(batch_size, min(cores(), worthwhile))
-    mesh = _mesh(_lanes(lanes) if lanes > 1 else devices)
+    mesh = _mesh(_lanes(lanes) if lanes > 1 or batch_size == 1 else devices)
     single_cores = 2 * lanes > cores() or lanes >= 8
     return Placement(mesh, single_cores, is_light=batch_size * flops_per_image < LANE_FLOPS)
 
@@ -156,6 +156,9 @@ def _mesh(devices: list[Any]) -> Mesh:
 
 @functools.cache
 def _lanes(count: int) -> list[Any]:
-    """Return CPU devices on a client of our own, so that `jax.devices()` stays as it was."""
-    client: Any = xla_client.make_cpu_client(asynchronous=True, num_devices=count)
+    """Return CPU devices on a client of our own, so that `jax.devices()` stays as it was.
+
+    A lone one computes in the calling thread, since a single picture is soon done.
+    """
+    client: Any = xla_client.make_cpu_client(asynchronous=count > 1, num_devices=count)
     return client.devices()

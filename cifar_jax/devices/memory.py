@@ -17,14 +17,13 @@ _keeping = False
 
 
 @contextmanager
-def kept_memory(worthwhile: bool = True) -> Iterator[None]:
+def kept_memory() -> Iterator[None]:
     """Within the block, memory that is freed stays with the process, ready to be reused.
 
-    Afterwards it is all returned to the system. Without glibc, or unless `worthwhile`, this does
-    nothing.
+    Afterwards it is all returned to the system. Without glibc this does nothing.
     """
     global _keeping
-    if _libc is None or _keeping or not worthwhile:
+    if _libc is None or _keeping:
         yield
         return
     _keeping = True

@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -89,7 +90,7 @@ class Backbone:
         """The features of a few images, from the network and never from the cache."""
         self.computed += len(images)
         work = (len(images) - self._runner.batch_size) * self._structure.flops
-        with kept_memory(worthwhile=work > KEEPING_FLOPS):
+        with kept_memory() if work > KEEPING_FLOPS else nullcontext():
             return self._runner(self._on_devices, images)
 
     def _cached(self, images: np.ndarray) -> np.ndarray:

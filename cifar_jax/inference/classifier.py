@@ -4,6 +4,7 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +56,7 @@ class Classifier:
         self.model, self.objective = model, Objective(len(model.classes))
         self.classes, self.temperature = model.classes, model.temperature
         self.image_shape, self.resize = model.image_shape, model.resize
+        self._image_format = model.image_format
         self._weights = DeviceWeights(model.weights)
         self.runner = runner or Runner(
             lambda *arguments: self._program.logits(*arguments),
@@ -73,7 +75,7 @@ class Classifier:
         Raises:
             InputError: If an image cannot be read.
         """
-        batches = image_batches(images, self.model.image_format, 16 * self.runner.batch_size)
+        batches = image_batches(images, self._image_format, 16 * self.runner.batch_size)
         none = np.zeros((0, len(self.classes)), np.float32)
         return np.concatenate(
             [none, *(self._mean_and_plain_logits(pixels)[0] for pixels in batches)]
@@ -207,7 +209,7 @@ class Classifier:
 
     def _run(self, runner: Runner, pixels: np.ndarray, views: str) -> tuple[np.ndarray, np.ndarray]:
         work = (len(pixels) - runner.batch_size) * self.model.network.flops
-        with kept_memory(worthwhile=work > KEEPING_FLOPS):
+        with kept_memory() if work > KEEPING_FLOPS else nullcontext():
             return mean_over_views(functools.partial(runner, self._weights), pixels, views)
 
     @functools.cached_property
@@ -302,6 +304,8 @@ def mean_over_views(logits: Callable[[Any], Any], pixels: Any, views: str) -> tu
     It works on NumPy's arrays and, inside `jax.jit`, on JAX's.
     """
     each = [logits(_viewed(pixels, view)) for view in VIEWS[views]]
+    if len(each) == 1:
+        return each[0], each[0]
     return sum(view.weight * one for view, one in zip(VIEWS[views], each, strict=True)), each[0]
 
 

@@ -82,9 +82,11 @@ class Runner:
 
     def __call__(self, weights: DeviceWeights, images: np.ndarray) -> np.ndarray:
         """The logits of uint8 images. The last batch is padded, and the padding's are dropped."""
+        if len(images) == 1:
+            return np.array(self._dispatch(weights, images))
         # A few small batches are cheaper than a large one that is mostly filling.
         small = len(images) <= self.batch_size // 2
-        size = 1 if len(images) == 1 else self.batch_size // 8 if small else self.batch_size
+        size = self.batch_size // 8 if small else self.batch_size
         results: list[Any] = []
         for start in range(0, len(images), size):
             batch = images[start : start + size]

@@ -32,7 +32,12 @@ USERS = {"model__name": Plain, "model__args": {}, "model__dropout": 0.0}
 
 
 @pytest.mark.parametrize(
-    "model", [OURS, USERS, OURS | {"train__accumulate": 2}], ids=["ours", "a user's", "in pieces"]
+    "model",
+    [
+        pytest.param(OURS, id="ours"),
+        pytest.param(USERS, id="a user's", marks=pytest.mark.slow),
+        pytest.param(OURS | {"train__accumulate": 2}, id="in pieces", marks=pytest.mark.slow),
+    ],
 )
 def test_one_step_on_one_device_on_four_and_under_pmap(model, configured, blobs):
     config = configured(

@@ -2,9 +2,12 @@ import re
 import runpy
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "minimal.py"
 
 
+@pytest.mark.slow
 def test_the_minimal_example_learns_the_digits(capsys):
     runpy.run_path(str(EXAMPLE))["main"]("digits", epochs=8)
     printed = capsys.readouterr().out

@@ -10,7 +10,8 @@ import hashlib
 import os
 import subprocess
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,8 @@ def compile_kernels(tile: Tile, cpu: tuple[str, str, str]) -> bytes:
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
     }
     command = [sys.executable, "-P", "-m", "cifar_jax.ops.cpu.kernels", *cpu]
-    done = subprocess.run(command, capture_output=True, env=environment, stdin=subprocess.DEVNULL)
+    # In a session of its own, it is spared the Ctrl-C that asks a training to save and stop.
+    done = subprocess.run(command, capture_output=True, env=environment, start_new_session=True)
     if done.returncode:
         reason = done.stderr.decode(errors="replace").strip()
         raise CifarJaxError(f"Numba cannot compile the CPU's kernels: {reason}")
@@ -68,8 +70,17 @@ def compile_kernels(tile: Tile, cpu: tuple[str, str, str]) -> bytes:
 
 @functools.cache
 def request(tile: Tile) -> Future[bytes]:
-    """Start to get the object file, in the background."""
-    return ThreadPoolExecutor(1).submit(_cached_or_compiled, tile, this_cpu())
+    """Start to get the object file, in a thread that does not hold up a command which fails."""
+    future, cpu = Future[bytes](), this_cpu()
+
+    def get() -> None:
+        try:
+            future.set_result(_cached_or_compiled(tile, cpu))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=get, daemon=True).start()
+    return future
 
 
 def _cached_or_compiled(tile: Tile, cpu: tuple[str, str, str]) -> bytes:

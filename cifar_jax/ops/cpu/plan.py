@@ -35,7 +35,7 @@ CHUNK_TILES = 48, 192  # With fewer tiles, reading the weights costs more than m
 BLOCK_FLOATS = 1_200_000  # More weights than this are used a block of output channels at a time.
 READING_TILES = 12  # Reading weights from memory takes as long as multiplying so many tiles.
 PASS_COST = 8  # Outside a product, a number takes about as long as so many multiplications.
-THREAD_PRODUCTS = 1_000_000  # Fewer multiplications are not worth waking a thread for.
+THREAD_PRODUCTS = 2_000_000  # Fewer multiplications are not worth waking a thread for.
 
 
 class Tile(NamedTuple):

@@ -13,11 +13,14 @@ from cifar_jax.ops.cpu.kernels.activations import activated
 from cifar_jax.ops.cpu.kernels.vectors import (
     WIDTH,
     Pointer,
+    Vector,
     bytes_at,
     floats,
     if_equal,
     if_greater,
+    inline,
     kernel,
+    load,
     load_bytes,
     load_first,
     splat,
@@ -102,6 +105,13 @@ def load_input(
     )  # fmt: skip
 
 
+@inline
+def _larger(best: Vector, winner: Vector, value: Vector, tap: int) -> tuple[Vector, Vector]:
+    """A NaN must come through a pool, or training would not notice that it has diverged."""
+    larger = if_equal(value, value, if_greater(value, best, value, best), value)
+    return larger, if_greater(value, best, splat(tap), winner)
+
+
 @kernel("PB iii ii fii")
 def store_output(
     plan: Plan, buffers: Buffers, part: int, image: int, row: int, first: int, count: int,
@@ -111,13 +121,25 @@ def store_output(
     width, channels = plan.pooled.width, plan.y.channels
     line = (image * plan.pooled.height + row) * width
     y, window = floats(buffers.y) + (line * channels + first), plan.pool.window
+    winners = buffers.winners
+    first_winner = bytes_at(winners) + (line * (channels + WIDTH) + first)
     if window == 1:
         _affine(
             rows + row * row_pitch, pitch, buffers.residual, line * channels + first, buffers.final,
             plan.final_activation, channels, first, y, channels, width, count,
         )  # fmt: skip
+    elif window == 2 and plan.pool.stride == 2 and not plan.pool.padding:  # the usual pool
+        for pixel in range(width):
+            at = rows + (2 * row * row_pitch + 2 * pixel * pitch)
+            for c in range(0, count, WIDTH):
+                best, winner = _larger(load(at + c), splat(0.0), load(at + (c + pitch)), 1)
+                best, winner = _larger(best, winner, load(at + (c + row_pitch)), 2)
+                best, winner = _larger(best, winner, load(at + (c + row_pitch + pitch)), 3)
+                store_first(y + (pixel * channels + c), count - c, best)
+                if winners:
+                    store_bytes(first_winner + (pixel * (channels + WIDTH) + c), winner)
     else:
-        top, winners = row * plan.pool.stride - plan.pool.padding, buffers.winners
+        top = row * plan.pool.stride - plan.pool.padding
         i_start, i_stop = max(-top, 0), min(window, plan.y.height - top)
         for pixel in range(width):
             left = pixel * plan.pool.stride - plan.pool.padding
@@ -126,15 +148,11 @@ def store_output(
                 best, winner = splat(-math.inf), splat(i_start * window + j_start)
                 for i in range(i_start, i_stop):
                     for j in range(j_start, j_stop):
-                        at = (top + i) * row_pitch + (left + j) * pitch + c
-                        value = load_first(rows + at, count - c)
-                        winner = if_greater(value, best, splat(i * window + j), winner)
-                        # A NaN must come through, or training would not notice that it diverged.
-                        best = if_equal(value, value, if_greater(value, best, value, best), value)
+                        value = load(rows + ((top + i) * row_pitch + (left + j) * pitch + c))
+                        best, winner = _larger(best, winner, value, i * window + j)
                 store_first(y + (pixel * channels + c), count - c, best)
                 if winners:
-                    at = (line + pixel) * (channels + WIDTH) + first + c
-                    store_bytes(bytes_at(winners) + at, winner)
+                    store_bytes(first_winner + (pixel * (channels + WIDTH) + c), winner)
     if buffers.sums:
         sums = floats(buffers.sums) + (2 * part * channels + first)
         _add_sums(y, channels, y, channels, width, count, sums, channels, 1)
