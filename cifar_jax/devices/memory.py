@@ -6,6 +6,7 @@ Getting it back costs a page fault for each 4 KB, a quarter or more of a CPU ste
 import ctypes
 import mmap
 import platform
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,7 +14,7 @@ TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8  # mallopt'
 HUGE_PAGE_BYTES = 4 << 30  # This is address space; only what is used takes memory.
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_keeping = False
+_keeping, _returned_at = False, 0.0
 
 
 @contextmanager
@@ -41,10 +42,16 @@ def kept_memory() -> Iterator[None]:
         _keeping = False
 
 
-def return_unused_memory() -> None:
-    """Give the kept memory back now, such as when the next work has arrays of other sizes."""
-    if _libc is not None and _keeping:
+def return_unused_memory(pause: float = 0.0) -> None:
+    """Give the kept memory back, unless that was done within the last `pause` seconds.
+
+    Call it when the next work has arrays of other sizes, and now and then in a long run, whose
+    heap would otherwise fill with gaps. What is still needed must then be faulted in again.
+    """
+    global _returned_at
+    if _libc is not None and _keeping and time.monotonic() >= _returned_at + pause:
         _libc.malloc_trim(0)
+        _returned_at = time.monotonic()
 
 
 def use_one_heap() -> None:

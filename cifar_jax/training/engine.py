@@ -24,6 +24,7 @@ from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import compiled
 from cifar_jax.devices.hardware import AXIS, place_training
+from cifar_jax.devices.memory import return_unused_memory
 from cifar_jax.models import calling
 from cifar_jax.models.tracing.structure import Structure
 from cifar_jax.objective import Objective
@@ -38,6 +39,7 @@ DISPATCH_FLOPS = {False: 4e11, True: 4e13}  # in the forward passes
 DISPATCH_BYTES = {False: 16 << 20, True: 256 << 20}  # of images
 SAMPLE_PIXELS = 5000 * 32 * 32  # in the sample from which some layers take their first values
 RECALIBRATION_BATCHES = 8
+TIDYING_SECONDS = 20.0
 WHOLE = PartitionSpec()  # Every device has the whole of such an argument.
 
 
@@ -107,6 +109,7 @@ class Engine:
         with self._thread_pools.limit(limits=1 if self.placement.single_cores else None):
             state, loss = program(*arguments)
             loss = float(loss)  # JAX works in the background. Asking for a value waits for it.
+        return_unused_memory(pause=TIDYING_SECONDS)
         return state, loss
 
     def dispatch(

@@ -28,7 +28,7 @@ PRETRAINED = {  # a network for finetune that needs no download
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", recipe_names())
+@pytest.mark.parametrize("recipe", [name for name in recipe_names() if name != "probe"])  # no step
 def test_the_step_has_xlas_convolution_and_only_the_intended_collectives(
     recipe, configured, monkeypatch
 ):

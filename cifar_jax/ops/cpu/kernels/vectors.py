@@ -46,7 +46,8 @@ def kernel(signature: str) -> Callable[[Any], Any]:
     Numba would otherwise compile it again for each constant that it is called with.
     """
     arguments = tuple(KINDS[letter] for letter in signature.replace(" ", ""))
-    return numba.njit(arguments, no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+    options = OPTIONS | dict.fromkeys(("no_cpython_wrapper", "no_cfunc_wrapper"), True)
+    return numba.njit(arguments, **options)
 
 
 class VectorType(types.Type):
