@@ -42,7 +42,7 @@ def get_config() -> configs.ConfigDict:
     config.optimizer.tuned_batch_size = 1536
     config.optimizer.tuned_steps = 288
 
-    config.train.epochs = 10
+    config.train.epochs = 12
     config.train.batch_size = 768
     config.train.label_smoothing = 0.09
     # Average the weights over the last 7% of the run.
