@@ -67,7 +67,7 @@ class Engine:
             structure.kernels,
             half_activations=accelerated and config.train.precision != "float32",
             machine=machine,
-            avoid_loops=machine is not None and structure.has_xla_convolution(machine),
+            avoid_loops=not accelerated and structure.has_xla_convolution,
         )
         self.compile_seconds = 0.0
         self._programs: dict[Hashable, Callable[..., Any]] = {}

@@ -10,8 +10,9 @@ from cifar_jax import models, ops
 from cifar_jax.errors import InputError
 from cifar_jax.inference.stablehlo import deserialize_function
 from cifar_jax.models import calling
+from cifar_jax.models.tracing.structure import trace
 from cifar_jax.ops.cpu import bridge
-from cifar_jax.ops.cpu.fusion import fuse
+from cifar_jax.ops.cpu.fusion import fuse, leaves_a_convolution
 from cifar_jax.ops.cpu.machine_code import best_tile
 from cifar_jax.ops.cpu.plan import Machine
 from cifar_jax.ops.cpu.rules import MAX_POOL
@@ -96,6 +97,7 @@ def test_a_network_trains_and_infers_the_same(name):
 
     traced = jax.jit(passes, static_argnums=0).trace(MACHINE, variables)
     assert CONVOLUTION not in primitives(traced.jaxpr.jaxpr)
+    assert not trace(network, IMAGES.shape[1:], 3).has_xla_convolution
     ours, theirs = (
         traced.lower().compile()(variables),
         jax.jit(passes, static_argnums=0)(None, variables),
@@ -131,6 +133,7 @@ def test_what_the_kernels_cannot_do_is_left_to_xla():
         lambda x: ops.conv(x, kernel, padding=((3, 3), (3, 3))),
     ):
         np.testing.assert_allclose(fuse(function, MACHINE)(-x), function(-x), rtol=1e-6)
+        assert leaves_a_convolution(jax.make_jaxpr(function)(x).jaxpr) == (function is not relu)
 
 
 def test_a_variance_from_centred_values_keeps_its_accuracy():

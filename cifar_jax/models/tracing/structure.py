@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import flax.linen as nn
@@ -20,9 +20,7 @@ from cifar_jax.models.layers import BatchNorm
 from cifar_jax.models.tracing.batch_mixing import BatchMixing, probe_batch_mixing
 from cifar_jax.models.tracing.graph import read_graph
 from cifar_jax.models.tracing.kernels import Kernels, find_kernels
-from cifar_jax.ops.cpu.fusion import fuse
-from cifar_jax.ops.cpu.plan import Machine
-from cifar_jax.ops.jaxprs import CONVOLUTION, primitives
+from cifar_jax.ops.cpu.fusion import leaves_a_convolution
 
 
 @dataclass(frozen=True)
@@ -65,6 +63,7 @@ class Structure:
     depth: int  # convolutions on the longest path
     residual_share: float
     kernels: Kernels
+    has_xla_convolution: bool  # On a CPU, one runs on XLA's slow code and not on our kernels.
 
     @cached_property
     def batch_mixing(self) -> BatchMixing:
@@ -76,11 +75,6 @@ class Structure:
         if type(self.module) in BUILT_IN.values():
             return BatchMixing()
         return probe_batch_mixing(self.module, self.image.shape[1:])
-
-    def has_xla_convolution(self, machine: Machine) -> bool:
-        """Return whether some convolution runs on XLA's slow CPU code, and not on our kernels."""
-        infer = jax.make_jaxpr(fuse(partial(calling.infer, self.module), machine))
-        return CONVOLUTION in primitives(infer(self.variables, self.image).jaxpr)
 
     @property
     def norm_momentum(self) -> float:
@@ -170,6 +164,7 @@ def trace(
         graph.depth,
         graph.residual_share,
         find_kernels(traced.jaxpr, variables),
+        leaves_a_convolution(traced.jaxpr),
     )
 
 

@@ -18,9 +18,10 @@ from jax.extend import core
 
 from cifar_jax.ops.cpu.pending import Pending
 from cifar_jax.ops.cpu.plan import GELU, RELU, SILU, TANH_GELU, Machine
-from cifar_jax.ops.cpu.rules import MAX_POOL, RULES, computed, is_maps
+from cifar_jax.ops.cpu.rules import MAX_POOL, RULES, computed, convolution_of, is_maps
 from cifar_jax.ops.jaxprs import CONVOLUTION, bind, inner_jaxprs, primitives, variables_in
 
+REWRITTEN = "scan", "checkpoint", "remat2"  # The bodies of `nn.scan` and `nn.remat` are fused too.
 ACTIVATIONS: dict[int, Callable[[Array], Array]] = {
     RELU: jax.nn.relu,
     SILU: jax.nn.silu,
@@ -41,6 +42,20 @@ def fuse(function: Callable[..., Any], machine: Machine) -> Callable[..., Any]:
         return jax.tree.unflatten(jax.tree.structure(shapes), map(computed, results))
 
     return fused
+
+
+def leaves_a_convolution(jaxpr: Any) -> bool:
+    """Return whether `fuse` would leave one of the jaxpr's convolutions to XLA."""
+
+    def is_left(equation: Any) -> bool:
+        name = equation.primitive.name
+        if name in ("jit", *REWRITTEN):
+            return any(map(leaves_a_convolution, inner_jaxprs(equation)))
+        if name == CONVOLUTION:
+            return convolution_of(equation) is None
+        return any(CONVOLUTION in primitives(body) for body in inner_jaxprs(equation))
+
+    return any(map(is_left, jaxpr.eqns))
 
 
 class Step(NamedTuple):
@@ -89,7 +104,7 @@ def _run(machine: Machine, equation: Any, inputs: list[Any]) -> list[Any]:
     has_layers = any(primitives(body) & {CONVOLUTION, MAX_POOL} for body in inner_jaxprs(equation))
     if name == "jit" and (has_layers or any(isinstance(each, Pending) for each in inputs)):
         return _interpret(machine, equation.params["jaxpr"], inputs)
-    if has_layers and name in ("scan", "checkpoint", "remat2"):  # `nn.scan` and `nn.remat`
+    if has_layers and name in REWRITTEN:
         body = equation.params["jaxpr"]
         avals = [variable.aval for variable in getattr(body, "jaxpr", body).invars]
         new = jax.make_jaxpr(lambda *a: [*map(computed, _interpret(machine, body, a))])(*avals)

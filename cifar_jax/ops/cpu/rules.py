@@ -51,24 +51,29 @@ def _at_precision(machine: Machine, equation: Any) -> Machine:
     return machine._replace(precision="float32") if is_exact else machine
 
 
-def _convolution(machine: Machine, equation: Any, x: Any, kernel: Any) -> Pending | None:
-    options, kernel = equation.params, computed(kernel)
-    window = kernel.shape[:2]
+def convolution_of(equation: Any) -> Convolution | None:
+    """Return the geometry of a convolution's equation, or None if the kernels cannot do it."""
+    options, kernel = equation.params, equation.invars[1].aval
+    window, strides = kernel.shape[:2], tuple(options["window_strides"])
     padding: Any = tuple((int(before), int(after)) for before, after in options["padding"])
     is_depthwise = kernel.shape[2:] == (1, options["feature_group_count"]) != (1, 1)
     counts = 1 if is_depthwise else options["feature_group_count"], options["batch_group_count"]
     if (
-        options["dimension_numbers"] != NHWC
+        kernel.dtype != jnp.float32
+        or options["dimension_numbers"] != NHWC
         or {*counts, *options["lhs_dilation"], *options["rhs_dilation"]} != {1}
-        or not all(
-            0 <= pad < side for pads, side in zip(padding, window, strict=True) for pad in pads
-        )
+        or not all(0 <= pad < window[axis] for axis in (0, 1) for pad in padding[axis])
     ):
         return None
-    strides = tuple(options["window_strides"])
-    convolution = Convolution(window, strides, padding, kernel.shape[3], is_depthwise)
+    return Convolution(window, strides, padding, kernel.shape[3], is_depthwise)
+
+
+def _convolution(machine: Machine, equation: Any, x: Any, kernel: Any) -> Pending | None:
+    convolution = convolution_of(equation)
+    if convolution is None:
+        return None
     maps = _as_maps(machine, x, equation.invars[0].aval.shape)
-    return maps.convolved(convolution, kernel, _at_precision(machine, equation))
+    return maps.convolved(convolution, computed(kernel), _at_precision(machine, equation))
 
 
 def _dense(machine: Machine, equation: Any, x: Any, kernel: Any) -> Pending | None:
