@@ -17,7 +17,7 @@ from jax import Array, lax
 
 from cifar_jax import ops
 from cifar_jax.config import Config
-from cifar_jax.data.augment import alternating_flips, augment, mix
+from cifar_jax.data.augment import alternating_flips, augment, mix, resized
 from cifar_jax.data.pipeline import Batch
 from cifar_jax.devices.hardware import AXIS
 from cifar_jax.models import calling
@@ -131,8 +131,7 @@ def prepare_batch(
         epoch = state.step // task.plan.steps_per_epoch
         flips = alternating_flips(keys.flips, batch.positions, epoch)
     images = augment(batch.images, keys.augment, options, state.statistics, flips)
-    shape = (len(images), *stage.size, images.shape[-1])  # smaller early on, with `augment.sizes`
-    images = jax.image.resize(images, shape, "linear", antialias=False)
+    images = resized(images, stage.size)  # smaller early on, with `augment.sizes`
     targets = task.objective.targets(batch.labels, images.dtype)
     return mix(images, targets, keys.mix, options.mixup, options.cutmix)
 

@@ -126,3 +126,21 @@ def preview(images: np.ndarray, options: AugmentConfig, seed: int) -> np.ndarray
         return jnp.clip(jnp.round(images * deviation + mean), 0, 255).astype(jnp.uint8)
 
     return np.asarray(shown(images))
+
+
+def resized(images: Array, size: tuple[int, int]) -> Array:
+    """Resize a batch bilinearly, as `jax.image.resize` does without antialiasing.
+
+    That function multiplies by a matrix for each axis, and a CPU must transpose the images for it.
+    """
+    for axis, new in enumerate(size, 1):
+        old = images.shape[axis]
+        if new != old:
+            places = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+            low, high = (
+                images.take(edge(places).astype(int), axis, mode="clip")
+                for edge in (np.floor, np.ceil)
+            )
+            shares = (places % 1).reshape(-1, *[1] * (3 - axis)).astype(images.dtype)
+            images = low + shares * (high - low)
+    return images

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 # Where the polynomials are evaluated, beside infinity, by tile size. These keep rounding low: with
-# bfloat16 products a tile of 4 errs by 1% of the output's deviation. A tile of 5 needs float32.
+# bfloat16 products a tile of 4 errs by 1% of the output's deviation. Larger ones need float32.
 POINTS = {
     2: (0, 1, -1),
     3: (0, 0.625, -0.875, 1.75),
     4: (0, 0.625, -0.625, 1.5, -1.5),
     5: (0, 1, -1, 2, -0.5, -2),
+    6: (0, 1, -1, 2, -2, 0.5, -0.5),
 }
 INPUT, OUTPUT, KERNEL, OUTPUT_GRADIENT, KERNEL_GRADIENT = range(5)  # the fields of `Transforms`
 
