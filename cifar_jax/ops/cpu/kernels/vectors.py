@@ -46,7 +46,7 @@ def kernel(signature: str) -> Callable[[Any], Any]:
     Numba would otherwise compile it again for each constant that it is called with.
     """
     arguments = tuple(KINDS[letter] for letter in signature.replace(" ", ""))
-    options = OPTIONS | dict.fromkeys(("no_cpython_wrapper", "no_cfunc_wrapper"), True)
+    options: Any = OPTIONS | dict.fromkeys(("no_cpython_wrapper", "no_cfunc_wrapper"), True)
     return numba.njit(arguments, **options)
 
 
