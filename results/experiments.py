@@ -39,7 +39,7 @@ EXPERIMENTS = {
     "cnn_tuned": ["train --config=cnn_tuned --config.eval.tta=true"],
     "quickstart": ["sweep --config=quickstart --seeds=10"],
     "fast": [f"train --config=fast --config.seed={seed}" for seed in range(3)],
-    "fast94": [f"train --config=fast94 --config.seed={seed}" for seed in range(2)],
+    "fast94": ["train --config=fast94 --config.seed=0"],
 } | {
     recipe: [f"train --config={recipe}"]
     for recipe in (
