@@ -3,7 +3,6 @@
 import functools
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,7 +11,6 @@ from jax import Array
 
 from cifar_jax.console import notice, progress
 from cifar_jax.data.dataset import Split
-from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
 from cifar_jax.inference.feature_cache import FeatureCache
 from cifar_jax.inference.logit_tables import joined, release_pages
@@ -24,7 +22,6 @@ if TYPE_CHECKING:  # With a full cache, Flax is never imported.
 
 VERSION = 1  # Raise it when a built-in network gives other features for the same weights.
 HEAD = "params/head/"
-KEEPING_FLOPS = 1e10  # after the first batch; with less, keeping memory costs more than it saves
 BLOCK_IMAGES = 256  # An interrupted pass loses no more than these.
 
 
@@ -89,8 +86,7 @@ class Backbone:
     def compute(self, images: np.ndarray) -> np.ndarray:
         """The features of a few images, from the network and never from the cache."""
         self.computed += len(images)
-        work = (len(images) - self._runner.batch_size) * self._structure.flops
-        with kept_memory() if work > KEEPING_FLOPS else nullcontext():
+        with self._runner.keeping_memory(len(images)):
             return self._runner(self._on_devices, images)
 
     def _cached(self, images: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +13,9 @@ import numpy as np
 from cifar_jax.data.dataset import Split
 from cifar_jax.data.images.decoding import ImageFormat
 from cifar_jax.devices.hardware import place
-from cifar_jax.devices.memory import kept_memory
 from cifar_jax.errors import InputError
 from cifar_jax.files import read_json
-from cifar_jax.inference.backbone import KEEPING_FLOPS, Backbone
+from cifar_jax.inference.backbone import Backbone
 from cifar_jax.inference.logit_tables import LogitTable, per_image
 from cifar_jax.inference.opening import as_folder, find_model
 from cifar_jax.inference.runner import DeviceWeights, Program, Runner, Weights
@@ -208,8 +206,7 @@ class Classifier:
         return self._run(self._outputs_runner, pixels, "plain")[1][:, len(self.classes) :]
 
     def _run(self, runner: Runner, pixels: np.ndarray, views: str) -> tuple[np.ndarray, np.ndarray]:
-        work = (len(pixels) - runner.batch_size) * self.model.network.flops
-        with kept_memory() if work > KEEPING_FLOPS else nullcontext():
+        with runner.keeping_memory(len(pixels)):
             return mean_over_views(functools.partial(runner, self._weights), pixels, views)
 
     @functools.cached_property

@@ -8,6 +8,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from cifar_jax.data.dataset import Split
 from cifar_jax.devices import hardware
 from cifar_jax.devices.compiling import cached_executable, compiled
 from cifar_jax.devices.hardware import AXIS, LANE_FLOPS, Placement, place
+from cifar_jax.devices.memory import kept_memory
 from cifar_jax.ops.cpu import bridge
 
 Weights = dict[str, Any]  # by path, such as `params/stem/conv/kernel` or `preprocessing/mean`
@@ -34,6 +36,7 @@ class Program(NamedTuple):
 
 
 BATCH_PIXELS = 2**16  # for each core: enough to keep it busy, and few enough to stay in the caches
+KEEPING_FLOPS = 1e10  # after the first batch; with less, keeping memory costs more than it saves
 ACCELERATOR_CORES = 16  # An accelerator gets the batch of so many cores.
 BLOCK_BYTES = 64 << 20  # of a split's pixels, or of its logits, in memory at a time
 
@@ -96,6 +99,11 @@ class Runner:
             if len(results) > 1:  # wait for the batch before, so that just one is ever queued
                 results[-2] = np.asarray(results[-2])
         return np.concatenate(results)[: len(images)]
+
+    def keeping_memory(self, images: int) -> AbstractContextManager[None]:
+        """A context that keeps freed memory for reuse, if so many images make that worthwhile."""
+        work = (images - self.batch_size) * self._flops
+        return kept_memory() if work > KEEPING_FLOPS else nullcontext()
 
     def blocks(self, split: Split, classes: int, activity: str) -> Iterator[np.ndarray]:
         """The split's images, a bounded amount at a time, under a progress bar named `activity`."""
